@@ -1,0 +1,1 @@
+"""Problems, targets, intrinsics, legal schedules, source, compilers and launch plans."""

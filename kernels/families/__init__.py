@@ -1,0 +1,1 @@
+"""The kernel families. Each module holds one template's legality rules, constants and launch plan."""

@@ -1,0 +1,45 @@
+"""A schedule: the intrinsic and every factor that the search chooses."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from tiletune.kernels.record import Record
+
+
+class Schedule(Record):
+    intrinsic: str
+    tile_m: int = Field(description="Rows of one block's tile; with `swap`, they run along the problem's N.")
+    tile_n: int
+    tile_k: int
+    warps_m: int = Field(description="Warps that share one tile, along its rows.")
+    warps_n: int = 1
+    stages: int = Field(description="K tiles held in shared memory.")
+    split_k: int = 1
+    band: int = Field(default=8, description="Tile rows walked together, so that neighbours share operands in L2.")
+    swap: bool = Field(default=False, description="Compute the transpose, so that a small M is the tile's free side.")
+    pingpong: bool = Field(default=False, description="Two sets of warps take alternate tiles.")
+    cluster_m: int = Field(default=1, description="Blocks along the rows that share one multicast operand.")
+    cluster_n: int = 1
+    a_vector_bytes: int = Field(default=16, description="The width of a load, and so the alignment that it needs.")
+    b_vector_bytes: int = 16
+    store: Literal["tma", "pair", "scalar"] = "scalar"
+
+    @property
+    def cluster(self) -> int:
+        return self.cluster_m * self.cluster_n
+
+    @property
+    def accumulators(self) -> int:
+        """Per thread."""
+        return self.tile_m * self.tile_n // (32 * self.warps_m * self.warps_n)
+
+    def __str__(self) -> str:
+        words = [f"{self.tile_m}x{self.tile_n}x{self.tile_k}", f"{self.warps_m}x{self.warps_n} warps"]
+        words += [f"{self.stages} stages", f"band {self.band}"]
+        if self.cluster > 1:
+            words.append(f"cluster {self.cluster_m}x{self.cluster_n}")
+        if self.split_k > 1:
+            words.append(f"split-K {self.split_k}")
+        words += [flag for flag in ("pingpong", "swap") if getattr(self, flag)]
+        return ", ".join([*words, f"{self.store} store"])

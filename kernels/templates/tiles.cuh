@@ -1,0 +1,27 @@
+// The order in which blocks take their work.
+DEVICE constexpr int lesser(int a, int b) { return a < b ? a : b; }
+DEVICE constexpr int greater(int a, int b) { return a > b ? a : b; }
+DEVICE constexpr int cdiv(int a, int b) { return (a + b - 1) / b; }
+
+// One slice of K of one tile. `tile` numbers the tiles of the whole batch.
+struct Work { int batch, row, column, first_k_tile, k_tiles, tile, split; };
+
+template <int ROWS, int COLUMNS>
+struct TileOrder {
+  u32 tiles_m, tiles_n, k_tiles, splits, band, count;
+
+  DEVICE TileOrder(int rows, int columns, int k, int batch, int split_k, int band_rows)
+      : tiles_m(cdiv(rows, ROWS)), tiles_n(cdiv(columns, COLUMNS)), k_tiles(cdiv(k, TILE_K)),
+        splits(SPLIT_K ? split_k : 1), band(band_rows), count(batch * tiles_m * tiles_n * splits) {}
+
+  // Tiles go down a band of tile rows, then across it, so that blocks running together share operands in L2.
+  DEVICE Work operator[](u32 index) const {
+    const u32 tile = index / splits, split = index % splits;
+    const u32 batch = tile / (tiles_m * tiles_n), in_matrix = tile % (tiles_m * tiles_n);
+    const u32 top = in_matrix / (band * tiles_n) * band, in_band = in_matrix - top * tiles_n;
+    const u32 height = lesser(band, tiles_m - top);
+    const u32 first = k_tiles * split / splits, end = k_tiles * (split + 1) / splits;
+    return {int(batch), int(top + in_band % height) * ROWS, int(in_band / height) * COLUMNS,
+            int(first), int(end - first), int(tile), int(split)};
+  }
+};
