@@ -75,14 +75,10 @@ def model_name(device_name: str) -> str:
     return "-".join(word for word in words if not _NOT_THE_MODEL.fullmatch(word))
 
 
-def matching_targets(name: str | None, pool: Pool | None, seen: Sequence[Target] = ()) -> list[Target]:
-    """The models that a model or architecture name can mean, best first. No name means any.
-
-    `seen` are real devices, which come before the table.
-    """
+def matching_targets(name: str | None, pool: Pool | None, targets: Sequence[Target] = KNOWN_TARGETS) -> list[Target]:
+    """Those of `targets` that a model or architecture name can mean, in their order. No name means any."""
     if pool not in (None, Pool.CUDA):
         raise Refusal("pool", f"there are no {pool} kernels. The pools are: {Pool.CUDA}")
-    targets = [*seen, *KNOWN_TARGETS]
     wanted = model_name(name or "").replace("-", "")
     found = [
         target
@@ -100,5 +96,5 @@ def _squeezed(target: Target) -> str:
     return target.architecture.replace("_", "")
 
 
-def find_target(name: str | None, pool: Pool | None = None, seen: Sequence[Target] = ()) -> Target:
-    return matching_targets(name, pool, seen)[0]
+def find_target(name: str | None, pool: Pool | None = None, targets: Sequence[Target] = KNOWN_TARGETS) -> Target:
+    return matching_targets(name, pool, targets)[0]

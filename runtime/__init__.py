@@ -1,0 +1,1 @@
+"""Devices: launch by plan, verify, and time."""
