@@ -1,0 +1,188 @@
+"""The public HTTP API's requests and replies."""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import Annotated, Any, Generic, Literal, TypeVar
+
+from pydantic import BeforeValidator, ConfigDict, Field, model_validator
+
+from tiletune.kernels.binary import Build
+from tiletune.kernels.dtypes import DType
+from tiletune.kernels.errors import Refusal
+from tiletune.kernels.intrinsics import Intrinsic
+from tiletune.kernels.plan import LaunchPlan
+from tiletune.kernels.problem import Problem
+from tiletune.kernels.record import Record
+from tiletune.kernels.schedule import Schedule
+from tiletune.kernels.support import usable_intrinsics
+from tiletune.kernels.targets import Pool, Target
+
+MAX_PROBLEMS = 1000
+MAX_TRIALS = 1000
+MAX_BUDGET_S = 24 * 3600
+MAX_PAGE = 1000
+
+Item = TypeVar("Item")
+Name = Annotated[str, Field(max_length=100)]
+SpelledPool = Annotated[Pool, BeforeValidator(lambda name: name.strip().lower() if isinstance(name, str) else name)]
+Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+Sampler = Literal["model", "tpe", "random"]
+
+
+class Reply(Record):
+    """A client passes over the fields that a newer service adds."""
+
+    model_config = ConfigDict(extra="ignore")
+
+
+class State(StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+class Evidence(StrEnum):
+    MEASURED = "measured"
+    EMULATED = "emulated"
+
+
+class Outcome(StrEnum):
+    PASSED = "passed"
+    OVER_LIMITS = "over_limits"
+    COMPILE_FAILED = "compile_failed"
+    FAULTED = "faulted"
+    HUNG = "hung"
+    WRONG = "wrong"
+
+
+class JobRequest(Record):
+    problems: list[Problem] = Field(min_length=1, max_length=MAX_PROBLEMS)
+    target: Name | None = Field(default=None, description="A GPU model or architecture. Default: a live one, or h100.")
+    pool: SpelledPool | None = None
+    intrinsic: Name | None = Field(default=None, description="Search only this intrinsic.")
+    trials: int | None = Field(default=None, ge=1, le=MAX_TRIALS, description="Candidates for each problem.")
+    budget_s: float | None = Field(default=None, gt=0, le=MAX_BUDGET_S, description="Shared evenly by the problems.")
+    sampler: Sampler = "model"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_fields(cls, given: Any) -> Any:
+        if isinstance(given, dict):
+            cls.refuse_unknown(given)
+        return given
+
+    def check(self, target: Target) -> None:
+        """Refuses the request unless every problem can be tuned for the target."""
+        for index, problem in enumerate(self.problems):
+            try:
+                usable_intrinsics(problem, target, self.intrinsic)
+            except Refusal as error:
+                if error.field in Problem.model_fields:
+                    raise Refusal(f"problems.{index}.{error.field}", error.reason) from None
+                raise
+
+
+class Trial(Reply):
+    number: int = Field(ge=0, le=MAX_TRIALS)
+    schedule: Schedule
+    outcome: Outcome
+    reason: str | None = Field(default=None, description="Why it did not pass.")
+    estimate_us: float = Field(gt=0, description="The analytic model's guess; not a measurement.")
+    time_us: float | None = Field(default=None, gt=0, description="Null unless it was timed on a device.")
+
+
+class ListedTrial(Trial):
+    problem_index: int
+
+
+class Finding(Reply):
+    """What a worker knows of a kernel that it has verified."""
+
+    schedule: Schedule
+    evidence: Evidence
+    estimate_us: float = Field(gt=0, description="The analytic model's guess; not a measurement.")
+    time_us: float | None = Field(default=None, gt=0)
+    spread_us: float | None = Field(default=None, ge=0, description="The interquartile range of `time_us`.")
+    vendor_time_us: float | None = Field(default=None, gt=0, description="The best of cuBLASLt's candidates.")
+    vendor_rank: int | None = Field(default=None, ge=0, description="That candidate's place in the library's list.")
+    driver: int | None = None
+    plan: LaunchPlan
+    build: Build
+
+    @model_validator(mode="after")
+    def _times_need_a_device(self) -> "Finding":
+        measured = self.evidence == Evidence.MEASURED
+        if (self.time_us is not None) != measured or (self.vendor_time_us and not measured):
+            raise ValueError("a measured kernel has a time, and an emulated kernel has none")
+        return self
+
+    @property
+    def vendor_wins(self) -> bool:
+        return bool(self.time_us and self.vendor_time_us and self.vendor_time_us < self.time_us)
+
+
+class Kernel(Finding):
+    id: int
+    problem: Problem
+    pool: Pool
+    target: str
+    intrinsic: str
+    binary_sha256: Sha256
+    source_sha256: Sha256
+    created_at: datetime
+
+
+class TaskStatus(Reply):
+    """The progress of one of a job's problems."""
+
+    problem: Problem
+    state: State
+    trials: int
+    failed_trials: int
+    planned_trials: int | None = Field(description="Null until it starts, and when only the budget ends it.")
+    best_time_us: float | None
+    kernel_id: int | None
+    message: str | None = Field(description="Why it failed, or what it left out.")
+
+
+class Job(Reply):
+    id: str
+    state: State
+    pool: Pool
+    target: str
+    waiting: str | None = Field(description="Set while no live worker can take the job.")
+    tasks: list[TaskStatus]
+    results: list[Kernel] = Field(description="In the order of the problems, for those that have a kernel.")
+    created_at: datetime
+    finished_at: datetime | None
+
+
+class Worker(Reply):
+    id: str
+    host: str
+    pool: Pool
+    device: Target | None = Field(description="Null for the emulator.")
+    live: bool
+    busy: bool
+
+
+class IntrinsicEntry(Reply):
+    name: str
+    m: int
+    n: int = Field(description="For wgmma, the widest.")
+    k: int
+    dtype: DType
+    acc_dtype: DType
+    family: str
+    needs: str
+
+    @classmethod
+    def of(cls, record: Intrinsic) -> "IntrinsicEntry":
+        return cls.model_validate(record, from_attributes=True)
+
+
+class Page(Reply, Generic[Item]):
+    items: list[Item]
+    next: int | None = Field(description="Pass it as `after` for the next page; null on the last.")
