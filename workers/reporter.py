@@ -1,0 +1,68 @@
+"""Sends a task's trials to the service in batches, from a thread, and so keeps its lease."""
+
+import contextlib
+import threading
+import time
+
+from tiletune.client.connection import Connection
+from tiletune.client.errors import Conflict, Unreachable
+from tiletune.client.wire import Trial
+from tiletune.client.worker_wire import Ending, Lease, Receipt, Report
+from tiletune.kernels.errors import TiletuneError
+
+_BATCH_S = 0.1
+_MAX_SILENCE_S = 1  # also how soon a cancellation is heard
+_RETRY_S = 0.5
+
+
+class Reporter:
+    def __init__(self, connection: Connection, lease: Lease) -> None:
+        self._connection, self._lease = connection, lease
+        self._unsent: list[Trial] = []
+        self._planned_trials: int | None = None
+        self._cancelled = False
+        self._refused: TiletuneError | None = None
+        self._ended = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="reporter", daemon=True)
+        self._thread.start()
+
+    def plan(self, trials: int | None) -> None:
+        self._planned_trials = trials
+
+    def record(self, trial: Trial) -> None:
+        self._unsent.append(trial)
+
+    def should_stop(self) -> bool:
+        if self._refused:
+            raise Conflict(str(self._refused))
+        return self._cancelled
+
+    def finish(self, ending: Ending) -> None:
+        """Waits for the service for as long as it takes: the result exists nowhere else."""
+        self._ended.set()
+        self._thread.join()
+        while True:
+            with contextlib.suppress(Unreachable):
+                return self._send(ending)
+            time.sleep(_RETRY_S)
+
+    def _run(self) -> None:
+        sent_at = time.monotonic()
+        while not self._ended.wait(_BATCH_S):
+            if self._unsent or time.monotonic() - sent_at > min(_MAX_SILENCE_S, self._lease.lease_s / 3):
+                try:
+                    self._send()
+                    sent_at = time.monotonic()
+                except Unreachable:
+                    self._ended.wait(_RETRY_S)
+                except TiletuneError as error:
+                    self._refused = error
+                    return
+
+    def _send(self, ending: Ending | None = None) -> None:
+        batch = self._unsent[:]
+        latest = list({trial.number: trial for trial in batch}.values())
+        report = Report(epoch=self._lease.epoch, trials=latest, planned_trials=self._planned_trials, ending=ending)
+        path = f"/v1/tasks/{self._lease.task_id}/reports"
+        self._cancelled = self._connection.ask(Receipt, "POST", path, report).cancelled
+        del self._unsent[: len(batch)]

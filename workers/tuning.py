@@ -1,0 +1,248 @@
+"""One task: try the search's proposals, race the best, and return a verified winner."""
+
+import math
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Protocol
+
+from tiletune.client.settings import Settings
+from tiletune.client.wire import MAX_TRIALS, Evidence, Finding, Outcome, Trial
+from tiletune.client.worker_wire import Ending, Lease, Rival, Winner
+from tiletune.kernels.binary import Binary
+from tiletune.kernels.errors import Refusal
+from tiletune.kernels.plan import Program
+from tiletune.kernels.problem import Problem
+from tiletune.kernels.schedule import Schedule
+from tiletune.kernels.space import generate
+from tiletune.kernels.support import legal_schedules
+from tiletune.runtime.timing import Timing
+from tiletune.search.study import Proposal, Search
+from tiletune.workers import on_device
+from tiletune.workers.bench import Bench
+from tiletune.workers.compile_pool import CompilePool
+from tiletune.workers.on_device import Setup, Station
+from tiletune.workers.sandbox import Failure, Sandbox
+
+MEASURED_TRIALS, EMULATED_TRIALS = 48, 3
+_FINALISTS = 4
+_RACE_S, _RACE_BUDGET_SHARE = 1.0, 0.1
+_TRIALS_PAST_BUDGET = 3  # at most, and only while there is no kernel to return
+
+
+class Progress(Protocol):
+    """Where a task's trials go, and where it hears that it should stop."""
+
+    def plan(self, trials: int | None) -> None: ...
+    def record(self, trial: Trial) -> None: ...
+    def should_stop(self) -> bool: ...
+
+
+@dataclass(frozen=True)
+class Equipment:
+    """What a worker keeps from one task to the next."""
+
+    settings: Settings
+    station: Station | None
+    compilers: CompilePool
+    sandbox: Sandbox
+    generate: Callable[[Problem, Schedule], Program] = generate
+
+
+@dataclass(frozen=True)
+class _Race:
+    timings: dict[int, Timing]  # by trial number
+    incumbent: Timing | None = None
+    vendor: Timing | None = None
+
+
+class Tuning:
+    def __init__(
+        self, lease: Lease, equipment: Equipment, progress: Progress, incumbent: Program | None = None
+    ) -> None:
+        self._deadline = time.monotonic() + (lease.budget_s or math.inf)
+        self._lease, self._equipment, self._progress, self._incumbent = lease, equipment, progress, incumbent
+        self._measures = equipment.station is not None
+        table = legal_schedules(lease.problem, lease.target, lease.intrinsic)
+        self._search = Search(lease.problem, lease.target, table, lease.sampler, lease.warm_starts, seed=lease.epoch)
+        self._trials = list(lease.earlier_trials)
+        for trial in self._trials:
+            self._search.replay(trial.schedule, _score(trial))
+
+        until_budget = self._measures and lease.budget_s and not lease.trials
+        default = MAX_TRIALS if until_budget else MEASURED_TRIALS if self._measures else EMULATED_TRIALS
+        self._limit = min(lease.trials or default, len(table))
+        progress.plan(None if until_budget else self._limit)
+        setup = Setup(
+            station=equipment.station,
+            problem=lease.problem,
+            guess_us=self._search.best_estimate_us,
+            cache=equipment.settings.cache,
+        )
+        self._bench = Bench(equipment.sandbox, setup, equipment.settings.trial_timeout_s)
+        self._compiles: dict[str, Future[Binary]] = {}  # by source
+        self._verified: set[int] = set()
+        self._vendor_rank: int | None = None
+        self._notes: list[str] = []
+        self._race_s = min(_RACE_S, _RACE_BUDGET_SHARE * (lease.budget_s or math.inf)) if self._measures else 0
+        self._verify_s = 0.0
+
+    def run(self) -> Ending:
+        try:
+            self._explore()
+            winner = self._conclude()
+        finally:
+            for future in self._compiles.values():
+                future.cancel()
+            self._bench.release()
+        if winner is None and (failed := [trial for trial in self._trials if trial.reason]):
+            self._notes.append(
+                f"none of {len(failed)} candidates passed; the first {failed[0].outcome}: {failed[0].reason}"
+            )
+        return Ending(winner=winner, message="; ".join(self._notes) or None)
+
+    def _explore(self) -> None:
+        compiling: deque[Proposal] = deque()
+        overtime_trials, trial_s = 0, 0.0
+        while not self._progress.should_stop():
+            while len(compiling) <= self._equipment.compilers.size and len(self._trials) + len(compiling) < self._limit:
+                if (proposal := self._search.ask()) is None:
+                    break
+                self._compile(self._generate(proposal.schedule))
+                compiling.append(proposal)
+            # Time is kept back for this trial, the final race, and verifying the race's winner.
+            late = time.monotonic() + trial_s + self._race_s + self._verify_s > self._deadline
+            overtime_trials += late
+            if not compiling or (late and (self._ranking() or overtime_trials > _TRIALS_PAST_BUDGET)):
+                return
+            self._bench.prepare()
+            started = time.monotonic()
+            trial = self._try(compiling.popleft())
+            trial_s = time.monotonic() - started
+            # One kernel is verified in full straight away: it is the fallback, and shows how long that takes.
+            if trial.outcome == Outcome.PASSED and not self._verified and self._passes_verification(trial):
+                self._enlist_rivals()
+            self._search.tell(trial.schedule, _score(self._trials[trial.number]))
+
+    def _try(self, proposal: Proposal) -> Trial:
+        trial = Trial(number=len(self._trials), outcome=Outcome.PASSED, **proposal._asdict())
+        try:
+            program = self._program(trial.schedule)
+            if self._measures:
+                best_us = min((t.time_us for t in self._ranking() if t.time_us), default=None)
+                trial = trial.model_copy(
+                    update={"time_us": self._bench.run(on_device.measure, program, best_us).time_us}
+                )
+            else:
+                self._bench.run(on_device.verify, program, trial.schedule)
+                self._verified.add(trial.number)
+        except Failure as failure:
+            trial = _failed(trial, failure)
+        self._trials.append(trial)
+        self._progress.record(trial)
+        return trial
+
+    def _passes_verification(self, trial: Trial) -> bool:
+        if trial.number not in self._verified:
+            started = time.monotonic()
+            try:
+                self._bench.run(on_device.verify, self._program(trial.schedule), trial.schedule)
+            except Failure as failure:
+                self._trials[trial.number] = _failed(trial, failure)
+                self._progress.record(self._trials[trial.number])
+                return False
+            self._verified.add(trial.number)
+            self._verify_s = time.monotonic() - started
+        return True
+
+    def _enlist_rivals(self) -> None:
+        """Each is tried alone first, so that one that fails cannot spoil the race."""
+        try:
+            self._vendor_rank = self._bench.run(on_device.choose_vendor)
+        except Failure as failure:
+            self._notes.append(f"cuBLASLt was not raced: {failure}")
+        try:
+            if self._incumbent:
+                self._bench.run(on_device.measure, self._incumbent, None)
+        except Failure as failure:
+            self._notes.append(f"the stored best {failure.outcome} here, and loses its place: {failure}")
+            self._incumbent = None
+
+    def _conclude(self) -> Winner | None:
+        # A resumed task may have made all its trials earlier.
+        if self._measures and not self._verified and any(map(self._passes_verification, self._ranking())):
+            self._enlist_rivals()
+        while finalists := self._ranking()[:_FINALISTS]:
+            race = self._race(finalists) if self._measures else _Race({})
+            if race.timings:
+                finalists.sort(key=lambda trial: race.timings[trial.number].time_us)
+            for trial in finalists:
+                if self._passes_verification(trial):
+                    return self._winner(trial, race)
+        return None
+
+    def _race(self, finalists: list[Trial]) -> _Race:
+        try:
+            programs = [self._program(trial.schedule) for trial in finalists] + [p for p in [self._incumbent] if p]
+            timings = self._bench.run(on_device.race, programs, self._vendor_rank, self._race_s)
+        except Failure as failure:
+            self._notes.append(f"the final race {failure.outcome}, so the time is the search's own: {failure}")
+            return _Race({})
+        return _Race(
+            timings={trial.number: timing for trial, timing in zip(finalists, timings, strict=False)},
+            incumbent=timings[len(finalists)] if self._incumbent else None,
+            vendor=None if self._vendor_rank is None else timings[-1],
+        )
+
+    def _winner(self, trial: Trial, race: _Race) -> Winner:
+        program, timing = self._program(trial.schedule), race.timings.get(trial.number)
+        finding = Finding(
+            schedule=trial.schedule,
+            evidence=Evidence.MEASURED if self._measures else Evidence.EMULATED,
+            estimate_us=trial.estimate_us,
+            time_us=timing.time_us if timing else trial.time_us,
+            spread_us=timing and timing.spread_us,
+            vendor_time_us=race.vendor and race.vendor.time_us,
+            vendor_rank=race.vendor and self._vendor_rank,
+            driver=self._equipment.station and self._equipment.station.driver,
+            plan=program.plan,
+            build=self._compile(program).result().build,
+        )
+        rival = None
+        if self._measures and self._lease.incumbent:
+            beaten = self._incumbent is None or bool(timing and race.incumbent and timing.beats(race.incumbent))
+            rival = Rival(kernel_id=self._lease.incumbent.id, beaten=beaten)
+        return Winner(finding=finding, binary=program.binary, source=program.source, rival=rival)
+
+    def _ranking(self) -> list[Trial]:
+        passed = [trial for trial in self._trials if trial.outcome == Outcome.PASSED]
+        return sorted(passed, key=lambda trial: trial.time_us or trial.estimate_us)
+
+    def _generate(self, schedule: Schedule) -> Program:
+        return self._equipment.generate(self._lease.problem, schedule)
+
+    def _compile(self, program: Program) -> Future[Binary]:
+        if program.source not in self._compiles:
+            self._compiles[program.source] = self._equipment.compilers.submit(
+                program.source, self._lease.target.architecture
+            )
+        return self._compiles[program.source]
+
+    def _program(self, schedule: Schedule) -> Program:
+        program = self._generate(schedule)
+        try:
+            program.plan.check_limits(self._lease.problem, self._lease.target)
+        except Refusal as refusal:
+            raise Failure(Outcome.OVER_LIMITS, refusal.reason) from None
+        return program.model_copy(update={"binary": self._compile(program).result().code})
+
+
+def _score(trial: Trial) -> float | None:
+    """What the search minimises. With no device, that can only be the estimate."""
+    return (trial.time_us or trial.estimate_us) if trial.outcome == Outcome.PASSED else None
+
+
+def _failed(trial: Trial, failure: Failure) -> Trial:
+    return trial.model_copy(update={"outcome": failure.outcome, "reason": str(failure), "time_us": None})
