@@ -18,5 +18,9 @@ class CompileError(TiletuneError):
     """A compiler rejected a kernel's source."""
 
 
+class WrongResult(TiletuneError):
+    """A kernel ran to its end, and what it left in memory is wrong."""
+
+
 class MissingTool(TiletuneError):
     """A compiler, driver or library is not installed; the message says what to install."""

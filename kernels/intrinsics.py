@@ -81,9 +81,7 @@ def _wgmma(dtype: DType) -> Intrinsic:
     )
 
 
-INTRINSICS = {
-    record.name: record for make in (_wgmma, _mma) for record in (make(DType.F16), make(DType.BF16))
-}
+INTRINSICS = {record.name: record for make in (_wgmma, _mma) for record in (make(DType.F16), make(DType.BF16))}
 
 
 def intrinsics_of(target: Target) -> list[Intrinsic]:

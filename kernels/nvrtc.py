@@ -20,7 +20,9 @@ def _library() -> Any:
 
         nvrtc.nvrtcVersion()
     except (ImportError, RuntimeError) as error:
-        raise MissingTool("NVRTC is not installed. Install tiletune's `cuda` extra: pip install '.[server,cuda]'") from error
+        raise MissingTool(
+            "NVRTC is not installed. Install tiletune's `cuda` extra: pip install '.[server,cuda]'"
+        ) from error
     return nvrtc
 
 

@@ -45,7 +45,7 @@ class Problem(Record):
     batch: Size = 1
     dtype: SpelledDType
     out_dtype: SpelledDType = Field(
-        default_factory=lambda fields: fields["dtype"].default_output if "dtype" in fields else None,
+        default_factory=lambda fields: fields["dtype"].default_output if "dtype" in fields else DType.F32,
         description="Defaults to `dtype`.",
     )
     trans_a: bool = Field(default=False, description="A is stored [k,m].")

@@ -17,7 +17,7 @@ def reduced(problem: Problem, schedule: Schedule) -> Problem:
 
 
 def ragged(problem: Problem, schedule: Schedule) -> Problem:
-    """A kernel serves any M and batch, so it is also checked in a batch, at an M that ends inside a tile, with a long K."""
+    """A kernel serves any M and batch, so it is also checked in a batch, with M ending inside a tile and a long K."""
     tile_m, _ = _cluster_tile(schedule)
     # When A is stored [k,m], M decides its alignment.
     step = schedule.a_vector_bytes // problem.dtype.size_bytes() if problem.trans_a else 1

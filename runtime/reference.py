@@ -6,7 +6,7 @@ from collections.abc import Callable
 import ml_dtypes
 import numpy as np
 
-from tiletune.kernels.errors import TiletuneError
+from tiletune.kernels.errors import WrongResult
 from tiletune.kernels.problem import Problem
 from tiletune.runtime.datasets import Array, Operands, numpy_dtype
 
@@ -19,16 +19,12 @@ _SAMPLES = 16
 _PROJECTIONS, _PROJECTION_RANGE = 3, 1 << 12
 
 
-class WrongResult(TiletuneError):
-    """A kernel ran to its end, and what it left in memory is wrong."""
-
-
 def product(x: Array, y: Array) -> Array:
     """x @ y in float64 for [batch, rows, columns] arrays of any type, in little more memory than the result."""
     (batch, rows, depth), columns = x.shape, y.shape[2]
     longest = max(batch, rows, depth, columns)
     if x.size + y.size <= _PIECE_ELEMENTS:
-        return np.matmul(x.astype(np.float64), y.astype(np.float64))
+        return np.asarray(x.astype(np.float64) @ y.astype(np.float64))
     half = longest // 2 if batch == 1 else batch // 2
     if batch > 1:
         return np.concatenate([product(x[:half], y[:half]), product(x[half:], y[half:])])
@@ -69,7 +65,7 @@ def within_rounding(problem: Problem, operands: Operands) -> Check:
     # Tensor cores truncate, so each of the K additions may lose 2^-23 of a partial sum. A partial sum is at most K,
     # and 4 sqrt(K) is twelve of its standard deviations. Rounding to the output type then adds half a unit.
     summing = problem.k * 2**-23 * min(problem.k, 4 * math.sqrt(problem.k))
-    rounding = float(ml_dtypes.finfo(numpy_dtype(problem.out_dtype)).eps) / 2
+    rounding = float(ml_dtypes.finfo(numpy_dtype(problem.out_dtype)).eps) / 2  # type: ignore[no-untyped-call]
 
     def check(c: Array) -> None:
         for (rows, columns), values in zip(views, expected, strict=True):

@@ -45,7 +45,9 @@ class Runner(NamedTuple):
 
 
 class Stopwatch:
-    def __init__(self, problem: Problem, operands: Operands, device: TimedDevice, l2_bytes: int, guess_us: float) -> None:
+    def __init__(
+        self, problem: Problem, operands: Operands, device: TimedDevice, l2_bytes: int, guess_us: float
+    ) -> None:
         self._device = device
         sizes = [cdiv(problem.batch * s.rows * s.row_bytes, ALIGNMENT_BYTES) * ALIGNMENT_BYTES for s in problem.storage]
         set_bytes = sum(sizes)

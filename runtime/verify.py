@@ -4,13 +4,14 @@ from functools import cached_property
 
 import numpy as np
 
+from tiletune.kernels.errors import WrongResult
 from tiletune.kernels.plan import Call
 from tiletune.kernels.problem import Problem
 from tiletune.runtime import datasets, reference
 from tiletune.runtime.arguments import Workspace
 from tiletune.runtime.datasets import Array, Operands
 from tiletune.runtime.device import Bytes, Device, Launcher
-from tiletune.runtime.reference import Check, WrongResult
+from tiletune.runtime.reference import Check
 
 POISON = 0xFF  # NaN in every floating-point type, so a stray read also spoils the result
 _GUARD_BYTES = 4096

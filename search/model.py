@@ -110,6 +110,8 @@ def _dram_bytes(problem: Problem, target: Target, s: Schedule, running_tiles: in
     band_rows = min(rows, s.band * s.tile_m * s.cluster_m)
     wave_columns = max(1, running_tiles) * s.tile_m * s.tile_n / band_rows
     row_reads = 1 if band_rows * line_bytes <= kept_bytes else math.ceil(columns / wave_columns)
-    column_reads = 1 if columns * line_bytes <= kept_bytes else math.ceil(rows / band_rows / max(1, wave_columns / columns))
+    column_reads = (
+        1 if columns * line_bytes <= kept_bytes else math.ceil(rows / band_rows / max(1, wave_columns / columns))
+    )
     operand_bytes = (rows * row_reads + columns * column_reads) * line_bytes
     return problem.batch * (operand_bytes + problem.out_dtype.size_bytes(rows * columns))

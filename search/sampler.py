@@ -19,7 +19,9 @@ _EXPLORATION = 1.0  # standard deviations of benefit of the doubt
 
 def axes(table: Sequence[Schedule]) -> dict[str, BaseDistribution]:
     """One parameter for each factor of a schedule. Most of their combinations are not legal."""
-    return {name: CategoricalDistribution(sorted({getattr(row, name) for row in table})) for name in Schedule.model_fields}
+    return {
+        name: CategoricalDistribution(sorted({getattr(row, name) for row in table})) for name in Schedule.model_fields
+    }
 
 
 class TableSampler(BaseSampler):
@@ -34,12 +36,16 @@ class TableSampler(BaseSampler):
     def infer_relative_search_space(self, study: Study, trial: FrozenTrial) -> dict[str, BaseDistribution]:
         return self.axes
 
-    def sample_relative(self, study: Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]) -> dict[str, Any]:
+    def sample_relative(
+        self, study: Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
+    ) -> dict[str, Any]:
         earlier = {t.user_attrs[ROW]: t for t in study.get_trials(deepcopy=False) if ROW in t.user_attrs}
         row = next((row for row in self._openers if row not in earlier), None)
         return self._table[self._most_promising(earlier) if row is None else row].model_dump()
 
-    def sample_independent(self, study: Study, trial: FrozenTrial, param_name: str, param_distribution: BaseDistribution) -> Any:
+    def sample_independent(
+        self, study: Study, trial: FrozenTrial, param_name: str, param_distribution: BaseDistribution
+    ) -> Any:
         raise ValueError(f"{param_name} is not a factor of a schedule; factors are only legal together")
 
     def _most_promising(self, earlier: dict[int, FrozenTrial]) -> int:

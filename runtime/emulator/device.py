@@ -68,7 +68,11 @@ class EmulatedKernel:
         plan = self.plan
         arguments = bind(plan, call, workspace, _RESIDENT_CLUSTERS, _encode_tensor_map)
         self._check_signature(arguments)
-        regions = [_region(call.a, call.batch, False), _region(call.b, call.batch, False), _region(call.c, call.batch, True)]
+        regions = [
+            _region(call.a, call.batch, False),
+            _region(call.b, call.batch, False),
+            _region(call.c, call.batch, True),
+        ]
         for address, size in zip(workspace, plan.workspace_bytes(call), strict=True):
             regions.append(_region(Matrix(address, 1, size, size, 0), 1, True))
         table = np.array(regions, np.uint64)

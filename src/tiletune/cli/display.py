@@ -1,0 +1,101 @@
+"""What the commands show on a terminal."""
+
+import contextlib
+import json
+from collections.abc import Callable, Iterator
+
+import click
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.table import Table
+
+from tiletune.client.wire import Evidence, IntrinsicEntry, Job, Kernel, State, TaskStatus
+from tiletune.kernels.intrinsics import INTRINSICS, intrinsics_of
+from tiletune.kernels.targets import find_target
+
+
+def intrinsics(target: str | None, as_json: bool) -> None:
+    records = intrinsics_of(find_target(target)) if target else INTRINSICS.values()
+    entries = [IntrinsicEntry.of(record) for record in records]
+    if as_json:
+        click.echo(json.dumps([entry.model_dump() for entry in entries], indent=2))
+        return
+    table = Table("name", "m x n x k", "type", "accumulator", "family", "needs", box=None, pad_edge=False)
+    for entry in entries:
+        table.add_row(
+            entry.name, f"{entry.m}x{entry.n}x{entry.k}", entry.dtype, entry.acc_dtype, entry.family, entry.needs
+        )
+    Console().print(table)
+
+
+@contextlib.contextmanager
+def live_progress(job: Job) -> Iterator[Callable[[Job], None]]:
+    """On standard error: a bar for each running problem, or without a terminal, a line for each change."""
+    console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
+    columns = TextColumn("{task.description}", markup=False), BarColumn(20), TextColumn("{task.fields[status]}")
+    said: dict[int | None, str | None] = {}
+    with Progress(
+        *columns, TimeElapsedColumn(), console=console, transient=True, disable=not console.is_terminal
+    ) as bars:
+        rows = [bars.add_task(str(task.problem), status="", start=False, visible=False) for task in job.tasks]
+
+        def say(topic: int | None, line: str | None) -> None:
+            if line and said.get(topic) != line:
+                console.print(line)
+            said[topic] = line
+
+        def show(job: Job) -> None:
+            say(None, job.waiting and f"Waiting: {job.waiting}")
+            for row, task in zip(rows, job.tasks, strict=True):
+                running = task.state == State.RUNNING
+                if running:
+                    bars.start_task(row)
+                bars.update(
+                    row, total=task.planned_trials, completed=task.trials, status=_status(task), visible=running
+                )
+                if task.state != State.QUEUED and not console.is_terminal:
+                    say(row, f"{task.problem} on {job.target}: {task.state}, {_status(task)}")
+
+        yield show
+
+
+def results(job: Job, server: str | None) -> None:
+    kernels = {kernel.id: kernel for kernel in job.results}
+    for task in job.tasks:
+        click.secho(f"{task.problem} on {job.target}", bold=True)
+        facts = _facts(kernels[task.kernel_id]) if task.kernel_id else {}
+        for label, text in (facts | {"search": f"{task.state}, {_status(task)}"}).items():
+            click.echo(f"  {label:10}{text}")
+        click.echo()
+    click.echo(f"Dashboard: {server}" if server else "Dashboard: run `tiletune serve`, then open http://127.0.0.1:8000")
+
+
+def _status(task: TaskStatus) -> str:
+    words = [f"{task.trials} of {task.planned_trials} trials" if task.planned_trials else f"{task.trials} trials"]
+    if task.failed_trials:
+        words.append(f"{task.failed_trials} failed")
+    if task.best_time_us:
+        words.append(f"best {task.best_time_us:.2f} us")
+    return ", ".join(words)
+
+
+def _facts(kernel: Kernel) -> dict[str, str]:
+    def speed(time_us: float) -> str:
+        return f"{time_us:.2f} us, {kernel.problem.flops / time_us / 1e6:.1f} TFLOP/s"
+
+    facts = {"winner": kernel.intrinsic, "schedule": str(kernel.schedule)}
+    if kernel.evidence == Evidence.EMULATED:
+        facts["evidence"] = (
+            f"emulated: compiled for {kernel.build.architecture} and verified on the CPU; no GPU has run it"
+        )
+    else:
+        facts["evidence"] = "measured: verified and timed on the GPU"
+    facts["time"] = speed(kernel.time_us) if kernel.time_us else "not timed"
+    facts["cuBLASLt"] = "not raced"
+    if kernel.time_us and kernel.vendor_time_us:
+        verdict = "it wins, so the client calls it" if kernel.vendor_wins else "ours wins"
+        facts["cuBLASLt"] = (
+            f"{speed(kernel.vendor_time_us)}; {kernel.vendor_time_us / kernel.time_us:.2f}x our time: {verdict}"
+        )
+    facts["binary"] = f"sha256 {kernel.binary_sha256}"
+    return facts
