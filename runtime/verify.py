@@ -67,7 +67,7 @@ class Verifier:
     def screen(self, kernel: Launcher) -> None:
         """The quick check: every element of a small-integer product must be exact."""
         operands, check = self._integers
-        output = self._run(kernel, operands)
+        output = self.run(kernel, operands)
         if self._known_good is None or not _same_bytes(output, self._known_good):
             self._judge("small integers", output, check)
             self._known_good = output
@@ -75,13 +75,14 @@ class Verifier:
     def verify(self, kernel: Launcher) -> None:
         """Everything that a kernel must pass before it is stored."""
         self.screen(kernel)
-        output = self._run(kernel, self.random_operands)
+        output = self.run(kernel, self.random_operands)
         self._judge("random values", output, self._check_random)
-        if not _same_bytes(output, self._run(kernel, self.random_operands)):
+        if not _same_bytes(output, self.run(kernel, self.random_operands)):
             raise WrongResult("a repeated launch gave different bytes")
-        self._judge("cancelling sums", self._run(kernel, datasets.cancelling(self.problem)), reference.all_zero)
+        self._judge("cancelling sums", self.run(kernel, datasets.cancelling(self.problem)), reference.all_zero)
 
-    def _run(self, kernel: Launcher, operands: Operands) -> Bytes:
+    def run(self, kernel: Launcher, operands: Operands) -> Bytes:
+        """One launch into a poisoned C, whose bytes it returns."""
         a, b, c = self._buffers
         if self._on_device is not operands:
             self._device.write(a.address, _padded(operands.a, self.call.a.pitch))

@@ -50,16 +50,16 @@ class Search:
 
     def ask(self) -> Proposal | None:
         """A schedule not yet tried, or None when the table is used up. Several may await `tell` at once."""
-        while len(self._numbers) < len(self._table):
-            trial = self.study.ask(self._axes)
-            row = trial.params[ROW] if ROW in self._axes else self._rows[Schedule(**trial.params)]
-            if self._table[row] in self._numbers:
-                self.study.tell(trial, state=TrialState.FAIL)
-                continue
-            trial.set_user_attr(ROW, row)
-            self._numbers[self._table[row]] = trial.number
-            return Proposal(self._table[row], self._estimates_us[row])
-        return None
+        if len(self._numbers) == len(self._table):
+            return None
+        trial = self.study.ask(self._axes)
+        row = trial.params[ROW] if ROW in self._axes else self._rows[Schedule(**trial.params)]
+        if self._table[row] in self._numbers:  # the baselines repeat themselves, TPE without end
+            untried = (other for other, schedule in enumerate(self._table) if schedule not in self._numbers)
+            row = min(untried, key=lambda other: abs(other - trial.params[ROW]))
+        trial.set_user_attr(ROW, row)
+        self._numbers[self._table[row]] = trial.number
+        return Proposal(self._table[row], self._estimates_us[row])
 
     def tell(self, schedule: Schedule, time_us: float | None) -> None:
         """None means that the candidate failed."""

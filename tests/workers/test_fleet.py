@@ -1,0 +1,50 @@
+"""Separate `tiletune worker` processes."""
+
+import psutil
+import pytest
+
+from tests.services import eventually, run, running_service, started
+from tiletune.client.api import Client
+
+pytestmark = pytest.mark.usefixtures("no_gpu")
+PROBLEM = {"m": 300, "n": 200, "k": 500, "dtype": "f16"}
+
+
+def gone(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+@pytest.mark.parametrize("how", ["kill", "terminate"])
+def test_a_job_waits_for_a_worker_and_outlives_it(home, how):
+    with running_service(home, "--no-workers", TILETUNE_LEASE_S="4") as service, Client(service.url) as client:
+        job = client.submit(PROBLEM, trials=12)
+        assert (job.state, "no live worker" in job.waiting) == ("queued", True)
+        with started("worker", "--server", service.url) as worker:
+            eventually(lambda: client.job(job.id).tasks[0].trials)
+            children = psutil.Process(worker.pid).children(recursive=True)
+            getattr(worker, how)()
+        assert children
+        eventually(lambda: all(map(gone, children)))
+        acknowledged = list(client.trials(job.id))
+        assert len(acknowledged) < 12
+
+        with started("worker", "--server", service.url):
+            assert client.wait(job.id).state == "succeeded"
+        trials = list(client.trials(job.id))
+        assert trials[: len(acknowledged)] == acknowledged
+        assert len({trial.schedule for trial in trials}) == len(trials) == 12
+
+
+def test_a_worker_that_could_never_hear_the_service_says_so(service):
+    result = run("worker", "--server", service.url, TILETUNE_TOKEN=service.token)
+    assert result.returncode == 1
+    assert "--broker redis://" in result.stderr
+
+
+def test_a_worker_without_the_token_is_told_where_it_is(service):
+    result = run("worker", "--server", service.url)
+    assert result.returncode == 1
+    assert "TILETUNE_TOKEN" in result.stderr
