@@ -7,10 +7,11 @@ GPU_EXTRAS ?= server,cuda,test
 
 .PHONY: demo test lint wheels gpu-check
 
-demo: $(VENV)/installed
+demo: $(VENV)/runnable
 	$(BIN)/tiletune tune 4096x4096x4096 --dtype bf16 --trans-b
 
 test: lint
+	tests/install_tools.sh $(CURDIR)/build/tools
 	$(BIN)/pytest -n auto
 
 # mypy and the import rules read a tree of links that is laid out as the installed package is.
@@ -32,7 +33,9 @@ wheels: $(VENV)/installed
 gpu-check:
 	$(PYTHON) benchmarks/gpu_check.py
 
-$(VENV)/installed: pyproject.toml constraints.txt
+$(VENV)/runnable: EXTRAS := server,cuda
+$(VENV)/installed: EXTRAS := server,cuda,volta,vulkan,test,lint
+$(VENV)/runnable $(VENV)/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[server,cuda,test,lint]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[$(EXTRAS)]'
 	touch $@

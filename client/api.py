@@ -38,7 +38,7 @@ class Client:
         self._connection.close()
 
     def submit(self, *problems: ProblemLike, **options: Any) -> Job:
-        """The options are those of a job: target, pool, intrinsic, trials, budget_s and sampler."""
+        """The options are those of a job: target, pool, intrinsic, schedule, trials, budget_s and sampler."""
         try:
             request = JobRequest.model_validate({"problems": problems, **options})
         except ValidationError as error:

@@ -13,8 +13,8 @@ from tiletune.kernels.intrinsics import Intrinsic
 from tiletune.kernels.plan import LaunchPlan
 from tiletune.kernels.problem import Problem
 from tiletune.kernels.record import Record
-from tiletune.kernels.schedule import Schedule
-from tiletune.kernels.support import usable_intrinsics
+from tiletune.kernels.schedule import Factors, Schedule
+from tiletune.kernels.support import legal_schedules, usable_intrinsics
 from tiletune.kernels.targets import Pool, Target
 
 MAX_PROBLEMS = 1000
@@ -62,6 +62,7 @@ class JobRequest(Record):
     target: Name | None = Field(default=None, description="A GPU model or architecture. Default: a live one, or h100.")
     pool: SpelledPool | None = None
     intrinsic: Name | None = Field(default=None, description="Search only this intrinsic.")
+    schedule: Factors | None = Field(default=None, description="Search only the schedules with these factors.")
     trials: int | None = Field(default=None, ge=1, le=MAX_TRIALS, description="Candidates for each problem.")
     budget_s: float | None = Field(default=None, gt=0, le=MAX_BUDGET_S, description="Shared evenly by the problems.")
     sampler: Sampler = "model"
@@ -78,6 +79,8 @@ class JobRequest(Record):
         for index, problem in enumerate(self.problems):
             try:
                 usable_intrinsics(problem, target, self.intrinsic)
+                if self.schedule:
+                    legal_schedules(problem, target, self.intrinsic, self.schedule)
             except Refusal as error:
                 if error.field in Problem.model_fields:
                     raise Refusal(f"problems.{index}.{error.field}", error.reason) from None

@@ -5,7 +5,7 @@ from pydantic import Field
 from tiletune.client.wire import MAX_TRIALS, Finding, Kernel, Name, Sampler, Trial
 from tiletune.kernels.problem import Problem
 from tiletune.kernels.record import Record
-from tiletune.kernels.schedule import Schedule
+from tiletune.kernels.schedule import Factors, Schedule
 from tiletune.kernels.targets import Pool, Target
 
 
@@ -33,6 +33,7 @@ class Lease(Record):
     problem: Problem
     target: Target
     intrinsic: str | None = None
+    schedule: Factors | None = None
     trials: int | None = None
     budget_s: float | None = None
     sampler: Sampler = "model"

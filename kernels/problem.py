@@ -44,15 +44,19 @@ class Problem(Record):
     k: Size
     batch: Size = 1
     dtype: SpelledDType
+    b_dtype: SpelledDType | None = Field(default=None, description="Where fp8 types are mixed. Unset: `dtype`.")
     out_dtype: SpelledDType = Field(
         default_factory=lambda fields: fields["dtype"].default_output if "dtype" in fields else DType.F32,
         description="Defaults to `dtype`.",
     )
     trans_a: bool = Field(default=False, description="A is stored [k,m].")
     trans_b: bool = Field(default=False, description="B is stored [n,k], as a Linear weight is.")
-    bias: bool = False
+    shared_b: bool = Field(default=False, description="One B serves the whole batch.")
+    bias: bool = Field(default=False, description="Add a vector of the output type to every row.")
     activation: Literal["relu", "gelu", "silu", "gated_silu"] | None = None
     scale: Literal["tensor", "row_column"] | None = None
+    alpha: bool = Field(default=False, description="Multiply the product by a number given at each call.")
+    beta: bool = Field(default=False, description="Add the old C, times a number given at each call.")
     accumulate: Literal["f16", "fast"] | None = Field(default=None, description="Unset: accumulate in 32 bits.")
 
     @model_validator(mode="before")

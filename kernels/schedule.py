@@ -1,8 +1,9 @@
 """A schedule: the intrinsic and every factor that the search chooses."""
 
-from typing import Literal
+import json
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
 
 from tiletune.kernels.record import Record
 
@@ -43,3 +44,24 @@ class Schedule(Record):
             words.append(f"split-K {self.split_k}")
         words += [flag for flag in ("pingpong", "swap") if getattr(self, flag)]
         return ", ".join([*words, f"{self.store} store"])
+
+
+def _parse_factors(given: Any) -> Any:
+    """From a mapping, a schedule, its JSON, or `tile_m=128,stages=4`."""
+    if isinstance(given, str):
+        pairs = (pair.partition("=")[::2] for pair in given.replace(",", " ").split())
+        given = json.loads(given) if given.lstrip().startswith("{") else dict(pairs)
+    if not isinstance(given, dict | Schedule):
+        return given
+    factors = dict(given)
+    Schedule.refuse_unknown(factors)
+    for name, value in factors.items():
+        try:
+            factors[name] = TypeAdapter[Any](Schedule.__annotations__[name]).validate_python(value)
+        except ValidationError as error:
+            raise ValueError(f"{name}: {error.errors()[0]['msg']}") from None
+    return factors
+
+
+# Some or all of a schedule's fields.
+Factors = Annotated[dict[str, bool | int | str], BeforeValidator(_parse_factors)]

@@ -1,5 +1,7 @@
 """Whether a problem can be tuned for a target at all: the checks made before anything is queued."""
 
+from collections.abc import Mapping
+
 from tiletune.kernels.dtypes import DType
 from tiletune.kernels.errors import Refusal
 from tiletune.kernels.intrinsics import INTRINSICS, Intrinsic, intrinsics_of
@@ -36,7 +38,7 @@ def usable_intrinsics(problem: Problem, target: Target, pinned: str | None = Non
         raise Refusal("dtype", f"there is no {problem.dtype} kernel for {target.name}. It has: {types}")
     if problem.out_dtype not in OUTPUT_TYPES:
         raise Refusal("out_dtype", f"{problem.dtype} cannot give {problem.out_dtype}. Use {', '.join(OUTPUT_TYPES)}")
-    for field in ("bias", "activation", "scale"):
+    for field in ("bias", "activation", "scale", "alpha", "beta", "b_dtype", "shared_b"):
         if getattr(problem, field):
             raise Refusal(field, "the kernels have no fused epilogue. Leave it out, and apply it to the result")
     if problem.accumulate:
@@ -45,10 +47,20 @@ def usable_intrinsics(problem: Problem, target: Target, pinned: str | None = Non
     return usable if pinned is None else [_pinned(find_intrinsic(pinned, target), problem, target, usable)]
 
 
-def legal_schedules(problem: Problem, target: Target, pinned: str | None = None) -> list[Schedule]:
-    """The table that the search picks from."""
+def legal_schedules(
+    problem: Problem, target: Target, pinned: str | None = None, factors: Mapping[str, object] | None = None
+) -> list[Schedule]:
+    """The table that the search picks from, narrowed to the rows with these factors."""
     records = usable_intrinsics(problem, target, pinned)
-    return [schedule for record in records for schedule in schedules_of(record, problem, target)]
+    table = [schedule for record in records for schedule in schedules_of(record, problem, target)]
+    for name, value in (factors or {}).items():
+        rows = [schedule for schedule in table if getattr(schedule, name) == value]
+        if not rows:
+            choices = ", ".join(map(str, sorted({getattr(schedule, name) for schedule in table})))
+            reason = f"no legal schedule of {problem} on {target.name} has {name}={value!s:.40}"
+            raise Refusal(f"schedule.{name}", f"{reason} with the factors before it. It can be: {choices}")
+        table = rows
+    return table
 
 
 def _check_memory(problem: Problem, target: Target) -> None:

@@ -26,6 +26,7 @@ def create(connection: Connection, request: JobRequest, target: Target) -> str:
             target=target.name,
             target_json=target.model_dump_json(),
             intrinsic=request.intrinsic,
+            schedule=request.schedule,
             trials=request.trials,
             problem_budget_s=request.budget_s and request.budget_s / len(request.problems),
             sampler=request.sampler,

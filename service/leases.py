@@ -48,6 +48,7 @@ def grant(connection: Connection, task_id: int, worker_id: str, lease_s: float) 
         problem=problem,
         target=worker.device or target,
         intrinsic=job.intrinsic,
+        schedule=job.schedule,
         trials=job.trials,
         budget_s=job.problem_budget_s,
         sampler=job.sampler,
@@ -102,7 +103,7 @@ def _finish(connection: Connection, task: Row[Any], job: Row[Any], ending: Endin
     if ending.winner:
         problem, target = Problem.model_validate_json(task.problem_json), Target.model_validate_json(job.target_json)
         own, best = catalogue.store(connection, problem, target, ending.winner)
-        state, kernel_id = State.SUCCEEDED, (own if job.intrinsic else best).id
+        state, kernel_id = State.SUCCEEDED, (own if job.intrinsic or job.schedule else best).id
     state = State.CANCELLED if job.cancelled else state
     _update(connection, task, state=state, kernel_id=kernel_id, message=ending.message, finished_at=time.time())
 

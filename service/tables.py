@@ -1,6 +1,7 @@
 """The schema. A change here needs a migration; a test compares the two. Times are seconds since 1970."""
 
 from sqlalchemy import (
+    JSON,
     Boolean,
     Column,
     Double,
@@ -25,6 +26,7 @@ jobs = Table(
     Column("target", String, nullable=False),
     Column("target_json", Text, nullable=False),
     Column("intrinsic", String),
+    Column("schedule", JSON),
     Column("trials", Integer),
     Column("problem_budget_s", Double),
     Column("sampler", String, nullable=False),

@@ -65,7 +65,7 @@ class Tuning:
         self._deadline = time.monotonic() + (lease.budget_s or math.inf)
         self._lease, self._equipment, self._progress, self._incumbent = lease, equipment, progress, incumbent
         self._measures = equipment.station is not None
-        table = legal_schedules(lease.problem, lease.target, lease.intrinsic)
+        table = legal_schedules(lease.problem, lease.target, lease.intrinsic, lease.schedule)
         self._search = Search(lease.problem, lease.target, table, lease.sampler, lease.warm_starts, seed=lease.epoch)
         self._trials = list(lease.earlier_trials)
         for trial in self._trials:

@@ -17,27 +17,26 @@ from tiletune.client.queues import TASK_NAME, broker_identity, celery_settings, 
 from tiletune.client.settings import Settings
 from tiletune.client.worker_wire import Claim, Ending, Lease, Presence, Welcome
 from tiletune.kernels.errors import TiletuneError
-from tiletune.kernels.targets import Pool
 from tiletune.workers.compile_pool import CompilePool
-from tiletune.workers.on_device import Station
 from tiletune.workers.reporter import Reporter
 from tiletune.workers.sandbox import Sandbox
-from tiletune.workers.stations import check_tools, gpu_lock
+from tiletune.workers.stations import Post, check_tools, gpu_lock
 from tiletune.workers.tuning import Equipment, Tuning
 
 log = logging.getLogger(__name__)
 
 
 class Worker:
-    def __init__(self, server: str, settings: Settings, station: Station | None) -> None:
-        check_tools(station)
+    def __init__(self, server: str, settings: Settings, post: Post) -> None:
+        check_tools(post)
+        station = post.station
         token = settings.home_token()
         self._id = uuid.uuid4().hex
         self._connection, self._client = Connection(server, token), Client(server, token)
         self._equipment = Equipment(settings, station, CompilePool(settings.cache), Sandbox())
         self._presence = Presence(
             host=socket.gethostname(),
-            pool=Pool.CUDA,
+            pool=post.pool,
             device=station.target if station else None,
             broker=broker_identity(settings.broker),
         )

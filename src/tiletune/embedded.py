@@ -15,26 +15,25 @@ from tiletune.client.api import Client
 from tiletune.client.settings import Settings
 from tiletune.client.wire import JobRequest
 from tiletune.kernels.errors import Refusal, TiletuneError
-from tiletune.kernels.targets import KNOWN_TARGETS, Target, find_target
-from tiletune.workers.on_device import Station
-from tiletune.workers.stations import check_tools, local_stations
+from tiletune.kernels.targets import Target
+from tiletune.workers.stations import Post, check_tools, posts_for
 
 _START_S, _STOP_S = 60, 5
 _POLL_S, _RESTART_S = 0.01, 5
 
 
 class LocalService:
-    """Nothing answers on `url` until it has been entered. None among the stations stands for the emulator."""
+    """Nothing answers on `url` until it has been entered."""
 
     def __init__(
-        self, settings: Settings, host: str, port: int, stations: Sequence[Station | None], own_jobs_only: bool = False
+        self, settings: Settings, host: str, port: int, posts: Sequence[Post], own_jobs_only: bool = False
     ) -> None:
-        self._settings, self._stations, self._own_jobs_only = settings, stations, own_jobs_only
+        self._settings, self._posts, self._own_jobs_only = settings, posts, own_jobs_only
         self._exits = contextlib.ExitStack()
         self._workers: dict[int, subprocess.Popen[bytes]] = {}
         self._stopping = threading.Event()
-        for station in stations:
-            check_tools(station)
+        for post in posts:
+            check_tools(post)
         try:
             self._socket = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
         except OSError as error:
@@ -51,7 +50,7 @@ class LocalService:
             exits.callback(self._stop_workers)
             # The workers import while the service does. Their first request waits in the socket's backlog.
             self._start_missing_workers()
-            exits.enter_context(self._serving([station.target for station in self._stations if station]))
+            exits.enter_context(self._serving([post.station.target for post in self._posts if post.station]))
             exits.callback(self._stop_workers)  # while they can still hand back their tasks
             supervisor = threading.Thread(target=self._supervise, name="supervisor", daemon=True)
             supervisor.start()
@@ -68,14 +67,13 @@ class LocalService:
             self._start_missing_workers()
 
     def _start_missing_workers(self) -> None:
-        for index, station in enumerate(self._stations):
+        for index, post in enumerate(self._posts):
             if index not in self._workers or self._workers[index].poll() is not None:
-                self._workers[index] = self._start_worker(station)
+                self._workers[index] = self._start_worker(post)
 
-    def _start_worker(self, station: Station | None) -> subprocess.Popen[bytes]:
-        device = ["--device", str(station.ordinal)] if station else ["--emulator"]
+    def _start_worker(self, post: Post) -> subprocess.Popen[bytes]:
         return subprocess.Popen(
-            [sys.executable, "-P", "-m", "tiletune", "worker", "--server", self.url, "--attached", *device],
+            [sys.executable, "-P", "-m", "tiletune", "worker", "--server", self.url, "--attached", *post.options],
             env=self._settings.environment(),
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
@@ -111,11 +109,9 @@ class LocalService:
 @contextlib.contextmanager
 def service_for(request: JobRequest, settings: Settings) -> Iterator[tuple[str, Target]]:
     """A private service for one job, with workers on the target's local GPUs, or else on the emulator."""
-    stations = local_stations()
-    target = find_target(request.target, request.pool, [*(station.target for station in stations), *KNOWN_TARGETS])
+    target, posts = posts_for(request.target, request.pool)
     request.check(target)
-    chosen: list[Station | None] = [station for station in stations if station.target.name == target.name]
-    chosen = chosen[: len(request.problems)] or [None]
+    chosen = posts[: len(request.problems)]
     with tempfile.TemporaryDirectory(prefix="tiletune-broker-") as broker:
         settings = settings.model_copy(update={"broker": broker})
         with (
@@ -124,7 +120,8 @@ def service_for(request: JobRequest, settings: Settings) -> Iterator[tuple[str, 
         ):
             # A job submitted before its worker has announced itself would be told that it has none.
             deadline = time.monotonic() + _START_S
-            while not any(worker.live and bool(worker.device) == bool(chosen[0]) for worker in client.workers()):
+            wanted = target.pool, chosen[0].station and target.name
+            while wanted not in {(w.pool, w.device and w.device.name) for w in client.workers() if w.live}:
                 if time.monotonic() > deadline:
                     raise TiletuneError(f"the worker did not start within {_START_S} s")
                 time.sleep(_POLL_S)

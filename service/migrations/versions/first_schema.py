@@ -21,6 +21,7 @@ def upgrade() -> None:
         sa.Column("target", sa.String(), nullable=False),
         sa.Column("target_json", sa.Text(), nullable=False),
         sa.Column("intrinsic", sa.String(), nullable=True),
+        sa.Column("schedule", sa.JSON(), nullable=True),
         sa.Column("trials", sa.Integer(), nullable=True),
         sa.Column("problem_budget_s", sa.Double(), nullable=True),
         sa.Column("sampler", sa.String(), nullable=False),

@@ -1,31 +1,17 @@
 """What the commands show on a terminal."""
 
 import contextlib
-import json
+import shlex
+import shutil
+import sys
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 import click
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
-from rich.table import Table
 
-from tiletune.client.wire import Evidence, IntrinsicEntry, Job, Kernel, State, TaskStatus
-from tiletune.kernels.intrinsics import INTRINSICS, intrinsics_of
-from tiletune.kernels.targets import find_target
-
-
-def intrinsics(target: str | None, as_json: bool) -> None:
-    records = intrinsics_of(find_target(target)) if target else INTRINSICS.values()
-    entries = [IntrinsicEntry.of(record) for record in records]
-    if as_json:
-        click.echo(json.dumps([entry.model_dump() for entry in entries], indent=2))
-        return
-    table = Table("name", "m x n x k", "type", "accumulator", "family", "needs", box=None, pad_edge=False)
-    for entry in entries:
-        table.add_row(
-            entry.name, f"{entry.m}x{entry.n}x{entry.k}", entry.dtype, entry.acc_dtype, entry.family, entry.needs
-        )
-    Console().print(table)
+from tiletune.client.wire import Evidence, Job, Kernel, State, TaskStatus
 
 
 @contextlib.contextmanager
@@ -67,7 +53,12 @@ def results(job: Job, server: str | None) -> None:
         for label, text in (facts | {"search": f"{task.state}, {_status(task)}"}).items():
             click.echo(f"  {label:10}{text}")
         click.echo()
-    click.echo(f"Dashboard: {server}" if server else "Dashboard: run `tiletune serve`, then open http://127.0.0.1:8000")
+    click.echo(f"Dashboard: {server or f'run `{_program()} serve`, then open http://127.0.0.1:8000'}")
+
+
+def _program() -> str:
+    """How to run tiletune from this shell, whose PATH may lack the virtual environment."""
+    return "tiletune" if shutil.which("tiletune") else shlex.quote(str(Path(sys.executable).with_name("tiletune")))
 
 
 def _status(task: TaskStatus) -> str:

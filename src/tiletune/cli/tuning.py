@@ -17,7 +17,8 @@ from tiletune.kernels.problem import Problem
 
 def tune(shapes: Sequence[str], server: str | None, as_json: bool, **options: Any) -> bool:
     """Returns whether the job succeeded."""
-    fields = {name: options.pop(name) for name in Problem.model_fields if name in options}
+    given = {name: options.pop(name) for name in Problem.model_fields if name in options}
+    fields = {"dtype": "f16"} | {name: value for name, value in given.items() if value is not None}
     request = JobRequest(problems=[Problem(**_sizes(shape), **fields) for shape in shapes], **options)
     with contextlib.ExitStack() as exits:
         if not server:
