@@ -12,6 +12,9 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from tiletune.client.wire import Evidence, Job, Kernel, State, TaskStatus
+from tiletune.kernels.targets import Pool
+
+_VENDOR_LIBRARIES = {Pool.CUDA: "cuBLASLt", Pool.ROCM: "rocBLAS"}
 
 
 @contextlib.contextmanager
@@ -80,13 +83,13 @@ def _facts(kernel: Kernel) -> dict[str, str]:
             f"emulated: compiled for {kernel.build.architecture} and verified on the CPU; no GPU has run it"
         )
     else:
-        facts["evidence"] = "measured: verified and timed on the GPU"
+        facts["evidence"] = "measured: verified and timed on the device"
     facts["time"] = speed(kernel.time_us) if kernel.time_us else "not timed"
-    facts["cuBLASLt"] = "not raced"
-    if kernel.time_us and kernel.vendor_time_us:
-        verdict = "it wins, so the client calls it" if kernel.vendor_wins else "ours wins"
-        facts["cuBLASLt"] = (
-            f"{speed(kernel.vendor_time_us)}; {kernel.vendor_time_us / kernel.time_us:.2f}x our time: {verdict}"
-        )
+    if library := _VENDOR_LIBRARIES.get(kernel.pool):
+        facts[library] = "not raced"
+        if kernel.time_us and kernel.vendor_time_us:
+            verdict = "it wins, so the client calls it" if kernel.vendor_wins else "ours wins"
+            ratio = kernel.vendor_time_us / kernel.time_us
+            facts[library] = f"{speed(kernel.vendor_time_us)}; {ratio:.2f}x our time: {verdict}"
     facts["binary"] = f"sha256 {kernel.binary_sha256}"
     return facts

@@ -2,32 +2,35 @@
 
 import contextlib
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import click
 
 from tiletune.cli import display
+from tiletune.cli.problems import take_entries
 from tiletune.client.api import Client
 from tiletune.client.settings import Settings
-from tiletune.client.wire import Job, JobRequest, State
+from tiletune.client.wire import MAX_PROBLEMS, Job, JobRequest, State
+from tiletune.client.workload import Entry
 from tiletune.kernels.errors import Refusal
 from tiletune.kernels.problem import Problem
 
 
-def tune(shapes: Sequence[str], server: str | None, as_json: bool, **options: Any) -> bool:
+def tune(server: str | None, as_json: bool, **options: Any) -> bool:
     """Returns whether the job succeeded."""
-    given = {name: options.pop(name) for name in Problem.model_fields if name in options}
-    fields = {"dtype": "f16"} | {name: value for name, value in given.items() if value is not None}
-    request = JobRequest(problems=[Problem(**_sizes(shape), **fields) for shape in shapes], **options)
+    problems = _problems(take_entries(options))
+    request = JobRequest(problems=problems, **options)
     with contextlib.ExitStack() as exits:
-        if not server:
-            from tiletune.embedded import service_for
+        with _naming(problems):
+            if not server:
+                from tiletune.embedded import service_for
 
-            url, target = exits.enter_context(service_for(request, Settings()))
-            request = request.model_copy(update={"target": target.name})
-        client = exits.enter_context(Client(server or url))
-        job = _follow(client, client.submit(*request.problems, **request.model_dump(exclude={"problems"})))
+                url, target = exits.enter_context(service_for(request, Settings()))
+                request = request.model_copy(update={"target": target.name})
+            client = exits.enter_context(Client(server or url))
+            job = client.submit(*request.problems, **request.model_dump(exclude={"problems"}))
+        job = _follow(client, job)
         if as_json:
             click.echo(job.model_dump_json(indent=2))
         else:
@@ -38,13 +41,28 @@ def tune(shapes: Sequence[str], server: str | None, as_json: bool, **options: An
     return job.state == State.SUCCEEDED
 
 
-def _sizes(shape: str) -> dict[str, Any]:
-    if re.match(r"-\D", shape):
-        raise click.NoSuchOption(shape, ctx=click.get_current_context())
-    sizes = re.split("[x*,\N{MULTIPLICATION SIGN}]", shape.lower())
-    if len(sizes) != len("mnk"):
-        raise Refusal("shape", f"{shape!r} is not MxNxK, such as 4096x4096x4096")
-    return dict(zip("mnk", sizes, strict=True))
+def _problems(entries: Sequence[Entry]) -> list[Problem]:
+    """A problem for each listed M, and for the ends of each range and the powers of two between them."""
+    problems = dict.fromkeys(
+        entry.problem.resized(m=m)
+        for entry in entries
+        for first, last in entry.m_values.spans
+        for m in (first, *(1 << bits for bits in range(first.bit_length(), last.bit_length())), last)
+    )
+    if len(problems) > MAX_PROBLEMS:
+        raise Refusal("problems", f"these are {len(problems):,}, and a job takes {MAX_PROBLEMS:,}. Tune them in parts")
+    return list(problems)
+
+
+@contextlib.contextmanager
+def _naming(problems: Sequence[Problem]) -> Iterator[None]:
+    """A refusal gives a problem's index, which means nothing to someone who named a file."""
+    try:
+        yield
+    except Refusal as error:
+        if match := re.fullmatch(r"problems\.(\d+)\.(\w+)", error.field):
+            raise Refusal(f"{problems[int(match[1])]}: {match[2]}", error.reason) from None
+        raise
 
 
 def _follow(client: Client, job: Job) -> Job:

@@ -6,10 +6,8 @@ import click
 from tiletune.cli.commands import options
 
 
-# A negative size looks like an option, and deserves a better error than that.
-@click.command(context_settings={"ignore_unknown_options": True})
-@click.argument("shapes", nargs=-1, required=True, metavar="MxNxK...")
-@options.problem
+@click.command(context_settings=options.WITH_SHAPES)
+@options.workload
 @options.pool
 @options.target
 @click.option("--intrinsic", metavar="NAME", help="Search only this one; `tiletune intrinsics` lists them.")
@@ -28,6 +26,7 @@ def tune(**given: Any) -> None:
     \b
     tiletune tune 4096x4096x4096 --dtype bf16 --trans-b
     tiletune tune 16x4096x4096 128x4096x4096 --target a100 --json
+    tiletune tune --from config.json --m 1..8192 --budget 120
     """
     from tiletune.cli import tuning
 

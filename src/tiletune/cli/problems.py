@@ -1,0 +1,59 @@
+"""The problems that a command names, by shapes or in a file: the other half of `options.workload`."""
+
+import re
+import sys
+from typing import Any
+
+import click
+
+from tiletune.cli import preview
+from tiletune.client.importers import MAX_FILE_BYTES, ImportOptions, import_bytes, import_path
+from tiletune.client.importers.collector import as_tf32
+from tiletune.client.workload import Entry, Workload, merged
+from tiletune.kernels.errors import Refusal
+
+
+def take_import_options(options: dict[str, Any]) -> ImportOptions:
+    """Removes them from a command's options."""
+    given = {name: options.pop(name, None) for name in ImportOptions.model_fields}
+    return ImportOptions.model_validate({name: value for name, value in given.items() if value is not None})
+
+
+def read_file(path: str, options: ImportOptions) -> Workload:
+    if path == "-":
+        return import_bytes(sys.stdin.buffer.read(MAX_FILE_BYTES + 1), "standard input", options)
+    return import_path(path, options)
+
+
+def take_entries(options: dict[str, Any]) -> list[Entry]:
+    """Removes what `options.workload` declares from a command's options. Unusable lines go to standard error."""
+    shapes, files, reading = options.pop("shapes"), options.pop("files"), take_import_options(options)
+    entries = [_shape(shape, reading) for shape in shapes]
+    if not shapes and not files:
+        raise Refusal("problems", "name a shape, such as 4096x4096x4096, or a file with --from")
+    if not files and (reading.fused or reading.tensor_parallel > 1 or reading.format):
+        raise Refusal("from", "--fused, --tensor-parallel and --format say how to read a file. Name one with --from")
+    for path in files:
+        workload = read_file(path, reading)
+        preview.remarks(workload, path)
+        entries += usable(workload, path)
+    return merged(entries)
+
+
+def usable(workload: Workload, path: str) -> tuple[Entry, ...]:
+    if not workload.entries:
+        raise Refusal("file", f"{path} has no usable problem")
+    return workload.entries
+
+
+def _shape(shape: str, options: ImportOptions) -> Entry:
+    if re.match(r"-\D", shape):
+        raise click.NoSuchOption(shape, ctx=click.get_current_context())
+    sizes = re.split("[x*\N{MULTIPLICATION SIGN}]", shape.lower())
+    if len(sizes) == 1:
+        sizes = shape.split(",")
+    if len(sizes) != len("mnk") and not (options.m and len(sizes) == len("nk")):
+        raise Refusal("shape", f"{shape!r} is not MxNxK, such as 4096x4096x4096, or NxK with --m")
+    fields = dict(zip("knm", reversed(sizes), strict=False))
+    entry = Entry.from_flat({"dtype": "f16"} | fields | options.problem_fields)
+    return as_tf32(entry) if options.tf32 else entry
