@@ -15,6 +15,7 @@ from tiletune.kernels.errors import Refusal
 __all__ = ["MAX_FILE_BYTES", "ImportOptions", "import_bytes", "import_path"]
 
 MAX_FILE_BYTES = 64 << 20
+MAX_LINES = 2_000_000
 _LOGS = (tunableop, cublaslt, rocm)
 _JSON_START = re.compile(r'\s*(\[\s*)?(\{\s*["}]|\]|\Z)')
 _YAML_START = re.compile(r"(?:[ \t]*(?:#.*)?\n)*+[ \t]*(?:---|%YAML|-\s|\[\s*\{|\{|[\w\"']+ *:\s)")
@@ -46,6 +47,8 @@ def import_bytes(data: bytes, name: str, options: ImportOptions | None = None) -
         raise Refusal("file", f"{name} is not UTF-8 text. Save a workbook, or UTF-16 text, as CSV in UTF-8")
     if not text.strip():
         raise Refusal("file", f"{name} is empty")
+    if text.count("\n") > MAX_LINES:
+        raise Refusal("file", f"{name} is over the limit of {MAX_LINES:,} lines. Split it")
     found = Collector(options or ImportOptions())
     return found.workload(_read(text, name, found))
 

@@ -19,7 +19,8 @@ def format_of(table: Table, file_name: str) -> str:
         return "cutlass"
     if {"at", "bt"} <= columns:
         return "deepbench"
-    hinted = columns & {"qdtypew", "scaleab", "bpreshuffle", "cunum"} or _AITER_FILE.search(file_name)
+    named = _AITER_FILE.search(file_name) and columns <= {"b", "m", "n", "k", "bias", "dtype", "outdtype"}
+    hinted = named or columns & {"qdtypew", "scaleab", "bpreshuffle", "cunum"}
     if "transb" not in columns and (hinted or columns == {"b", "m", "n", "k"}):
         return "aiter"
     return "list"
@@ -86,7 +87,7 @@ def read_aiter(table: Table, file_name: str, found: Collector) -> str:
         row = table.named(cells)
         if "bpreshuffle" in words or flag("bpreshuffle", row.get("bpreshuffle", False)):
             raise ValueError("preshuffled weights are unsupported: that layout is private to AITER")
-        fields: Fields = {name: required(row, name) for name in "mnk"} | {"trans_a": False, "trans_b": True}
+        fields: Fields = {name: row[name] for name in "mnk" if name in row} | {"trans_a": False, "trans_b": True}
         renamed = {"b": "batch", "bias": "bias", "dtype": "dtype", "qdtypew": "dtype", "outdtype": "out_dtype"}
         if quantized:
             fields |= {"scale": "row_column", "out_dtype": DType.BF16}

@@ -13,7 +13,6 @@ from tiletune.kernels.errors import Refusal
 
 MAX_ENTRIES = 50_000
 MAX_SKIPPED = 100_000
-MAX_LINES = 2_000_000
 MODEL_FORMAT = "Hugging Face config"
 _NEEDED = {"m": "Give it with --m, such as --m 1..8192", "dtype": "Give it with --dtype, such as --dtype bf16"}
 
@@ -23,8 +22,6 @@ Fields = dict[str, Any]
 
 def numbered_lines(text: str) -> Iterator[tuple[int, str]]:
     """Without blank lines and comments."""
-    if text.count("\n") > MAX_LINES:
-        raise Refusal("file", f"it has more than {MAX_LINES:,} lines, which is the limit. Split it")
     for number, line in enumerate(text.split("\n"), 1):
         if (line := line.strip()) and not line.startswith("#"):
             yield number, line
@@ -112,7 +109,7 @@ class Collector:
         self._unused.intersection_update(given)
         fields = self._defaults | given
         for name, advice in _NEEDED.items():
-            if name not in fields:
+            if name not in fields and "k" in fields:
                 missing = Refusal(name, f"the file does not say. {advice}")
                 self._missing = self._missing or missing
                 raise missing

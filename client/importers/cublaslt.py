@@ -11,7 +11,7 @@ from tiletune.kernels.dtypes import DType
 NAME = "cuBLASLt"
 MARK = re.compile(r"\]\[(?:cublasLt|HIPBLASLT|hipblaslt|rocblaslt)\]\[")
 _CALL = re.compile(r"\[Trace\]\[(?:cublasLt\w*Matmul|rocblaslt_matmul)\]")
-_PARTS = re.compile(r" ((?:[ABD]d|computeD)esc=\[[^\]]*\]|(?:alpha|beta)=\S+)")
+_PARTS = re.compile(r" ((?:[ABD]d|computeD)esc=\[[^\[\]]*\]|(?:alpha|beta)=\S+)")
 _ADDRESS = re.compile(r"=0[xX]0*[1-9a-fA-F]\w*")
 _TYPES = {"r_16f": "f16", "r_16bf": "bf16", "r_32f": "f32", "r_8i": "s8", "r_4i": "s4", "r_32i": "s32"} | {
     f"r_8f_{name}{suffix}": name + suffix.strip("_") for name in ("e4m3", "e5m2") for suffix in ("", "_fnuz")

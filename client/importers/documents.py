@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
@@ -12,6 +12,7 @@ from tiletune.kernels.errors import Refusal
 MAX_DEPTH = 32
 MAX_VALUES = 2_000_000
 _JSON_BRACES = re.compile(r'(?:[^"{}]++|"(?:[^"\\]++|\\.)*+")*+([{}])')
+_NULLS = ("", "~", "null", "Null", "NULL")
 _SPACE = re.compile(r"\s*")
 
 
@@ -66,27 +67,18 @@ def _object_lines(text: str) -> Iterator[int]:
             yield opened.pop()
 
 
-class _Loader(yaml.CSafeLoader):
-    def text(self, node: yaml.ScalarNode) -> str:
-        return str(self.construct_scalar(node))
+class _Open(NamedTuple):
+    """A YAML list or mapping whose end has not come yet."""
 
-    def located(self, node: yaml.MappingNode) -> Located:
-        line = node.start_mark.line + 1
-        _located([(key.value, value.value) for key, value in node.value if isinstance(key.value, str)], line)
-        return _located(list(self.construct_mapping(node, deep=True).items()), line)
-
-
-_Loader.add_constructor("tag:yaml.org,2002:map", _Loader.located)
-# YAML would read 010 as 8 and 1:30 as 90. The fields read their own text.
-for _tag in "int", "float", "timestamp":
-    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _Loader.text)
+    start: Any
+    items: list[Any]
+    values_before: int
 
 
 def read_yaml(text: str) -> object:
     """Several documents give one list."""
     try:
-        _check_size(text)
-        documents = [document for document in yaml.load_all(text, _Loader) if document is not None]
+        documents = [document for document in _documents(text) if document is not None]
     except yaml.YAMLError as error:
         mark, reason = getattr(error, "problem_mark", None), getattr(error, "problem", None) or error
         raise Refusal("file", f"{f'line {mark.line + 1}: ' if mark else ''}bad YAML: {reason}") from None
@@ -95,17 +87,47 @@ def read_yaml(text: str) -> object:
     return [item for document in documents for item in (document if isinstance(document, list) else [document])]
 
 
-def _check_size(text: str) -> None:
-    """Before anything is built: libyaml recurses without a limit, and aliases multiply."""
-    values, opened, sizes = 0, [], {}
-    for event in yaml.parse(text, _Loader):
-        if isinstance(event, yaml.CollectionStartEvent):
-            opened.append((event.anchor, values))
+def _documents(text: str) -> list[Any]:
+    """Built from the parser's events, which bounds depth and aliases and is several times faster than `yaml.load`.
+
+    Scalars stay text for the fields to read: YAML would take 010 for 8 and 1:30 for 90.
+    """
+    opened, values = [_Open(None, [], 0)], 0
+    anchors: dict[str | None, tuple[Any, int]] = {}
+    for event in yaml.parse(text, yaml.CBaseLoader):
+        value: Any
+        if isinstance(event, yaml.ScalarEvent):
+            value = None if not event.style and event.value in _NULLS else event.value
+            anchors[event.anchor] = value, 1
+            values += 1
+        elif isinstance(event, yaml.CollectionStartEvent):
+            opened.append(_Open(event, [], values))
+            if len(opened) > MAX_DEPTH:
+                raise Refusal("file", f"YAML may nest {MAX_DEPTH} deep; this goes deeper")
+            continue
         elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, before = opened.pop()
-            sizes[anchor] = values - before
+            start, items, before = opened.pop()
+            value = _mapping(items, start.start_mark.line + 1) if isinstance(event, yaml.MappingEndEvent) else items
+            values += 1
+            anchors[start.anchor] = value, values - before
         elif isinstance(event, yaml.AliasEvent):
-            values += sizes.get(event.anchor, 0)
-        values += 1
-        if len(opened) > MAX_DEPTH or values > MAX_VALUES:
-            raise Refusal("file", f"YAML may nest {MAX_DEPTH} deep and hold {MAX_VALUES:,} values; this has more")
+            if event.anchor not in anchors:
+                raise yaml.YAMLError(f"the alias *{event.anchor} has no anchor above it")
+            value, size = anchors[event.anchor]
+            values += size
+        else:
+            continue
+        if values > MAX_VALUES:
+            raise Refusal("file", f"YAML may hold {MAX_VALUES:,} values, with its aliases written out; this has more")
+        opened[-1].items.append(value)
+    return opened[0].items
+
+
+def _mapping(items: list[Any], line: int) -> Located:
+    mapping = _located(list(zip(map(str, items[::2]), items[1::2], strict=True)), line)
+    bases = mapping.pop("<<", [])
+    for base in bases if isinstance(bases, list) else [bases]:
+        if not isinstance(base, dict):
+            raise Refusal("file", f"line {line}: bad YAML: only a mapping can be merged with <<")
+        mapping.update({key: value for key, value in base.items() if key not in mapping})
+    return mapping

@@ -34,7 +34,9 @@ def read_table(table: Table, found: Collector) -> str:
         found.note("there is no trans_b column, so B is stored [k,n]. For Linear weights, which are [n,k]: --trans-b")
 
     def read(cells: Cells) -> Fields:
-        return _fields({_FIELDS[name]: cell for name, cell in table.named(cells).items() if name in _FIELDS})
+        return _fields(
+            {_FIELDS[name]: cell for name, cell in table.named(cells, m_lists=True).items() if name in _FIELDS}
+        )
 
     for line, cells in table.rows(found):
         found.add(line, read, cells)

@@ -31,6 +31,8 @@ problems:
         CLEAN.replace("4096", '"4,096"').replace("1024", "1024.0"),
         CLEAN.replace(",", ";").replace("4096", "4.096").replace("1024", "1024,00"),
         CLEAN.replace("\n1..64", "\n# the draft model\nm,n,k,dtype,trans_b,count\n1..64"),
+        CLEAN.replace("4096", "4.096E+03").replace("\n16,", "\n1.60E+01,"),
+        "Our shapes (M, N, K)\n2026\n" + CLEAN,
         YAML,
     ],
 )
@@ -67,6 +69,9 @@ def test_every_unusable_row_is_listed():
         "8;8;8;f16;1;1": "6 cells",
         "8,192;8;8;f16": "one number or a list",
         "8;4.000;8;f16": "could be 4 or 4000",
+        "8;1.28E+05;8;f16": "may have been rounded",
+        "#REF!;8;8;f16": "starts with #",
+        "Total;16;16;f16": "totals",
         "8;8;8;f16;T": "BLAS exchanges M and N",
     }
     workload = read("\n".join(["title", "m;n;k;dtype;trans_a", "8;8;8;f16", "", *rows]))

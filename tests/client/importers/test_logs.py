@@ -124,6 +124,7 @@ def test_lists_that_look_alike():
     assert only(bare, dtype="f16") == "96x7x32 f16>f16"
     assert only(bare, dtype="f16", format="aiter") == "96x7x32 f16>f16 trans_b"
     assert only(bare, "bf16_untuned_gemm.csv") == "96x7x32 bf16>bf16 trans_b"
+    assert only("m,n,k,count\n96,7,32,2\n", "tuned_gemms.csv", dtype="f16") == "96x7x32 f16>f16 *2"
     assert only("B,M,N,K\n2, 96,\t7, 32\n", dtype="f16") == "96x7x32 f16>f16 batch=2 trans_b"
     assert only("M,N,K,q_dtype_w\n96,7,32,torch.int8\n") == "96x7x32 s8>bf16 scale=row_column trans_b"
     assert "preshuffled" in only("M,N,K,dtype,bpreshuffle\n96,7,32,torch.float16,True\n")
