@@ -1,17 +1,39 @@
 """The Python client of the HTTP API."""
 
 import hashlib
+import re
+import time
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 from urllib.parse import quote
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
+from tiletune.client.catalogue_wire import (
+    MAX_HASHES,
+    BinaryQuery,
+    BinaryReport,
+    KernelFilter,
+    Promotion,
+    StoredKernel,
+    WithdrawalRequest,
+)
 from tiletune.client.connection import Connection
 from tiletune.client.errors import Unreachable, as_refusal
 from tiletune.client.settings import Settings
-from tiletune.client.wire import MAX_PAGE, Job, JobRequest, Kernel, ListedTrial, Page, Worker
-from tiletune.kernels.errors import TiletuneError
+from tiletune.client.wire import (
+    IDEMPOTENCY_KEY,
+    MAX_PAGE,
+    Job,
+    JobRequest,
+    JobSummary,
+    Kernel,
+    ListedTrial,
+    Page,
+    Queue,
+    Worker,
+)
+from tiletune.kernels.errors import Refusal, TiletuneError
 from tiletune.kernels.plan import Program
 from tiletune.kernels.problem import Problem
 
@@ -19,7 +41,9 @@ if TYPE_CHECKING:
     from tiletune.client.calling import Kernels
 
 Item = TypeVar("Item")
+Model = TypeVar("Model", bound=BaseModel)
 ProblemLike = Problem | Mapping[str, Any]
+_RETRY_S = 0.5
 
 
 class Client:
@@ -37,13 +61,16 @@ class Client:
     def close(self) -> None:
         self._connection.close()
 
-    def submit(self, *problems: ProblemLike, **options: Any) -> Job:
-        """The options are those of a job: target, pool, intrinsic, schedule, trials, budget_s and sampler."""
-        try:
-            request = JobRequest.model_validate({"problems": problems, **options})
-        except ValidationError as error:
-            raise as_refusal(error.errors()) from None
-        return self._connection.ask(Job, "POST", "/v1/jobs", request)
+    def submit(self, *problems: ProblemLike, idempotency_key: str | None = None, **options: Any) -> Job:
+        """The options are those of a job: target, pool, intrinsic, schedule, trials, budget_s, sampler and priority.
+
+        Submitting the same job again with the same `idempotency_key` returns the first.
+        """
+        request = _checked(JobRequest, problems=problems, **options)
+        if idempotency_key is not None and not re.fullmatch(IDEMPOTENCY_KEY, idempotency_key):
+            raise Refusal("idempotency_key", "must be 1 to 200 ASCII characters, with no spaces")
+        headers = {"Idempotency-Key": idempotency_key} if idempotency_key else {}
+        return self._connection.ask(Job, "POST", "/v1/jobs", request, headers=headers)
 
     def tune(self, *problems: ProblemLike, **options: Any) -> Job:
         """Submits a job and waits for its end."""
@@ -52,8 +79,34 @@ class Client:
     def job(self, job_id: str) -> Job:
         return self._connection.ask(Job, "GET", _job_path(job_id))
 
-    def watch(self, job_id: str) -> Iterator[Job]:
-        """The job each time it changes, until it has finished."""
+    def jobs(self, state: str | None = None) -> Iterator[JobSummary]:
+        """Newest first."""
+        return self._pages(Page[JobSummary], "/v1/jobs", state=state)
+
+    def queue_position(self, job_id: str) -> int | None:
+        """Of the job's next problem among those queued for its target, from 1. None if none of them waits."""
+        return self.job(job_id).queue_position
+
+    def queues(self) -> list[Queue]:
+        return self._connection.ask(Page[Queue], "GET", "/v1/queues").items
+
+    def watch(self, job_id: str, patience_s: float = 60) -> Iterator[Job]:
+        """The job each time it changes, until it has finished. A service that goes away has `patience_s` to return."""
+        latest, lost_at = None, None
+        while True:
+            try:
+                for job in self._events(job_id):
+                    lost_at = None
+                    if job != latest:
+                        yield (latest := job)
+                return
+            except Unreachable:
+                lost_at = lost_at or time.monotonic()
+                if latest is None or time.monotonic() - lost_at >= patience_s:
+                    raise
+                time.sleep(_RETRY_S)
+
+    def _events(self, job_id: str) -> Iterator[Job]:
         with self._connection.stream("GET", f"{_job_path(job_id)}/events") as response:
             for line in response.iter_lines():
                 if line.startswith("data:"):
@@ -76,9 +129,43 @@ class Client:
     def trials(self, job_id: str) -> Iterator[ListedTrial]:
         return self._pages(Page[ListedTrial], f"{_job_path(job_id)}/trials")
 
-    def kernels(self) -> Iterator[Kernel]:
-        """The best kernel of every problem and target, newest first."""
-        return self._pages(Page[Kernel], "/v1/kernels")
+    def kernels(self, **filters: Any) -> Iterator[Kernel]:
+        """The best kernel of every problem and target.
+
+        Filter by pool, target, dtype, m, n, k, intrinsic and evidence. `sort` is newest, time, tflops, speedup, m, n
+        or k, and `order` is asc or desc.
+        """
+        query = _checked(KernelFilter, **filters).model_dump(mode="json")
+        return self._pages(Page[Kernel], "/v1/kernels", **query)
+
+    def kernel(self, kernel_id: int) -> StoredKernel:
+        return self._connection.ask(StoredKernel, "GET", f"/v1/kernels/{kernel_id:d}")
+
+    def history(self, problem: ProblemLike, target: str | None = None, pool: str | None = None) -> Iterator[Promotion]:
+        """Each change of the problem's best kernel, newest first."""
+        return self._pages(Page[Promotion], "/v1/kernels/history", **dict(problem), target=target, pool=pool)
+
+    def withdraw(self, kernel_id: int, reason: str, whole_binary: bool = False) -> StoredKernel:
+        """Needs an admin token. With `whole_binary`, every kernel that has the same binary goes too."""
+        request = _checked(WithdrawalRequest, reason=reason, whole_binary=whole_binary)
+        return self._connection.ask(StoredKernel, "PUT", f"/v1/kernels/{kernel_id:d}/withdrawal", request)
+
+    def reinstate(self, kernel_id: int) -> StoredKernel:
+        """Undoes the withdrawal that took this kernel."""
+        return self._connection.ask(StoredKernel, "DELETE", f"/v1/kernels/{kernel_id:d}/withdrawal")
+
+    def check_binaries(self, hashes: Iterable[str]) -> BinaryReport:
+        """Which kernels with these binaries have been withdrawn, and which binaries the service has never had."""
+        wanted = list(dict.fromkeys(hashes))
+        queries = (
+            _checked(BinaryQuery, binary_sha256=wanted[start : start + MAX_HASHES])
+            for start in range(0, len(wanted), MAX_HASHES)
+        )
+        reports = [self._connection.ask(BinaryReport, "POST", "/v1/binaries/check", query) for query in queries]
+        return BinaryReport(
+            withdrawn=[kernel for report in reports for kernel in report.withdrawn],
+            unknown=[sha256 for report in reports for sha256 in report.unknown],
+        )
 
     def workers(self) -> Iterator[Worker]:
         return self._pages(Page[Worker], "/v1/workers")
@@ -111,13 +198,20 @@ class Client:
         """Downloads the best kernel of each problem."""
         return self.download(self.best(problem, target, pool, allow_emulated) for problem in problems)
 
-    def _pages(self, page_type: type[Page[Item]], path: str) -> Iterator[Item]:
+    def _pages(self, page_type: type[Page[Item]], path: str, **query: Any) -> Iterator[Item]:
         after = None
         while True:
-            page = self._connection.ask(page_type, "GET", path, after=after, limit=MAX_PAGE)
+            page = self._connection.ask(page_type, "GET", path, after=after, limit=MAX_PAGE, **query)
             yield from page.items
             if (after := page.next) is None:
                 return
+
+
+def _checked(model: type[Model], /, **fields: Any) -> Model:
+    try:
+        return model.model_validate(fields)
+    except ValidationError as error:
+        raise as_refusal(error.errors()) from None
 
 
 def _job_path(job_id: str) -> str:

@@ -14,6 +14,14 @@ class Conflict(TiletuneError):
     """409: the request was right once, or would be right for someone else."""
 
 
+class Denied(TiletuneError):
+    """401 or 403: the token is missing, unknown or revoked, or its role does not allow this."""
+
+
+class Busy(TiletuneError):
+    """429: the queue is full. Trying again later may work."""
+
+
 class Unreachable(TiletuneError):
     """The service did not answer, or failed to. Trying again may work."""
 

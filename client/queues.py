@@ -35,6 +35,14 @@ def celery_settings(broker: str, scratch: Path) -> dict[str, Any]:
         "task_ignore_result": True,
         "worker_prefetch_multiplier": 1,
         "worker_enable_remote_control": False,
+        "broker_transport_options": {
+            # Leases do the redelivering. And an ack that Redis never got would use up the worker's prefetch for good.
+            "ack_emulation": False,
+            # A Redis that has gone silent must not hold up the dispatcher, which also takes back leases.
+            "socket_connect_timeout": 3,
+            "socket_timeout": 10,
+            "max_retries": 0,
+        },
     }
     if folder := broker_folder(broker):
         folder.mkdir(parents=True, exist_ok=True)

@@ -5,9 +5,11 @@ import os
 import secrets
 import tempfile
 from pathlib import Path
+from typing import Literal
+from urllib.parse import urlsplit
 
 import platformdirs
-from pydantic import Field, PositiveFloat, field_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 
@@ -17,9 +19,15 @@ class Settings(BaseSettings):
     home: Path = Field(default_factory=lambda: platformdirs.user_data_path("tiletune"))
     cache: Path = Field(default_factory=lambda fields: fields["home"] / "cache")
     # A Redis URL, or the folder of the filesystem broker.
-    broker: str = Field(default_factory=lambda fields: str(fields["home"] / "broker"))
+    broker: str = Field(default_factory=lambda fields: str(fields["home"] / "broker"), repr=False)
+    # A PostgreSQL URL, or the path of a SQLite file.
+    database: str = Field(default_factory=lambda fields: str(fields["home"] / "tiletune.db"), repr=False)
     token: str | None = Field(default=None, repr=False)
+    require_token: bool = False  # on loopback too, as behind a proxy
+    max_queued: PositiveInt = 20_000
+    log_format: Literal["text", "json"] = "text"
     lease_s: PositiveFloat = 15
+    drain_s: NonNegativeFloat = 25
     trial_timeout_s: PositiveFloat = 30
 
     @field_validator("home", "cache")
@@ -28,13 +36,12 @@ class Settings(BaseSettings):
         return path.expanduser().resolve()
 
     def environment(self) -> dict[str, str]:
-        """For a child process that must see these settings."""
-        return os.environ | {f"TILETUNE_{name.upper()}": str(value) for name, value in self if value is not None}
+        """For a worker that must see these settings. It does not get the database's password."""
+        given = os.environ | {f"TILETUNE_{name.upper()}": str(value) for name, value in self if value is not None}
+        return {name: value for name, value in given.items() if name != "TILETUNE_DATABASE"}
 
     def home_token(self) -> str:
-        """TILETUNE_TOKEN, or else a secret kept in the home folder, which its service and workers then share."""
-        if self.token:
-            return self.token
+        """The admin token of a service in this home folder, which is made when it is first needed."""
         path = self.home / "token"
         if not path.exists():
             self.home.mkdir(parents=True, exist_ok=True)
@@ -44,3 +51,11 @@ class Settings(BaseSettings):
                 with contextlib.suppress(FileExistsError):  # another process got there first
                     path.hardlink_to(draft.name)
         return path.read_text().strip()
+
+    def token_for(self, server: str) -> str | None:
+        """TILETUNE_TOKEN, or else the home folder's token, which never leaves this machine."""
+        with contextlib.suppress(ValueError):
+            host = urlsplit(server if "://" in server else f"//{server}").hostname
+            if not self.token and host in ("localhost", "127.0.0.1", "::1") and (self.home / "token").exists():
+                return self.home_token()
+        return self.token

@@ -21,6 +21,8 @@ MAX_PROBLEMS = 1000
 MAX_TRIALS = 1000
 MAX_BUDGET_S = 24 * 3600
 MAX_PAGE = 1000
+MAX_PRIORITY = 100
+IDEMPOTENCY_KEY = r"^[!-~]{1,200}$"
 
 Item = TypeVar("Item")
 Name = Annotated[str, Field(max_length=100)]
@@ -48,6 +50,18 @@ class Evidence(StrEnum):
     EMULATED = "emulated"
 
 
+class Role(StrEnum):
+    """What a token may do. Every role may read, and an admin may do everything."""
+
+    READ = "read"
+    SUBMIT = "submit"
+    WORKER = "worker"
+    ADMIN = "admin"
+
+    def covers(self, other: "Role") -> bool:
+        return self in (other, Role.ADMIN) or other == Role.READ
+
+
 class Outcome(StrEnum):
     PASSED = "passed"
     OVER_LIMITS = "over_limits"
@@ -66,6 +80,7 @@ class JobRequest(Record):
     trials: int | None = Field(default=None, ge=1, le=MAX_TRIALS, description="Candidates for each problem.")
     budget_s: float | None = Field(default=None, gt=0, le=MAX_BUDGET_S, description="Shared evenly by the problems.")
     sampler: Sampler = "model"
+    priority: int = Field(default=0, ge=-MAX_PRIORITY, le=MAX_PRIORITY, description="Higher goes first.")
 
     @model_validator(mode="before")
     @classmethod
@@ -108,7 +123,7 @@ class Finding(Reply):
     estimate_us: float = Field(gt=0, description="The analytic model's guess; not a measurement.")
     time_us: float | None = Field(default=None, gt=0)
     spread_us: float | None = Field(default=None, ge=0, description="The interquartile range of `time_us`.")
-    vendor_time_us: float | None = Field(default=None, gt=0, description="The best of cuBLASLt's candidates.")
+    vendor_time_us: float | None = Field(default=None, gt=0, description="The vendor library's best candidate.")
     vendor_rank: int | None = Field(default=None, ge=0, description="That candidate's place in the library's list.")
     driver: int | None = None
     plan: LaunchPlan
@@ -155,6 +170,10 @@ class Job(Reply):
     state: State
     pool: Pool
     target: str
+    priority: int = 0
+    queue_position: int | None = Field(
+        default=None, description="Of its next problem among those queued for the target, from 1. Null if none waits."
+    )
     waiting: str | None = Field(description="Set while no live worker can take the job.")
     tasks: list[TaskStatus]
     results: list[Kernel] = Field(description="In the order of the problems, for those that have a kernel.")
@@ -162,13 +181,45 @@ class Job(Reply):
     finished_at: datetime | None
 
 
+class JobSummary(Reply):
+    id: str
+    state: State
+    pool: Pool
+    target: str
+    priority: int
+    submitted_by: str | None = Field(description="The name of the token, if there was one.")
+    first_problem: Problem
+    problems: int
+    tasks: dict[State, int] = Field(description="How many of its problems are in each state.")
+    trials: int
+    created_at: datetime
+    finished_at: datetime | None
+
+
+class Queue(Reply):
+    """The work that one GPU model has."""
+
+    pool: Pool
+    target: str
+    queued: int = Field(description="Problems that wait.")
+    running: int
+    workers: int = Field(description="Live workers that would take them.")
+    emulated: bool = Field(description="Whether those workers are emulators.")
+
+
 class Worker(Reply):
     id: str
     host: str
     pool: Pool
     device: Target | None = Field(description="Null for the emulator.")
+    device_uuid: str | None = None
+    driver: int | str | None = None
+    compiler: str
+    version: str
     live: bool
     busy: bool
+    draining: bool = Field(default=False, description="It is finishing its task, and takes no other.")
+    job_id: str | None = Field(default=None, description="The job that it is working on.")
 
 
 class IntrinsicEntry(Reply):

@@ -1,19 +1,28 @@
 """What passes between the service and its workers."""
 
+import hashlib
+
 from pydantic import Field
 
-from tiletune.client.wire import MAX_TRIALS, Finding, Kernel, Name, Sampler, Trial
+from tiletune.client.wire import MAX_TRIALS, Finding, Kernel, Name, Sampler, Sha256, Trial
 from tiletune.kernels.problem import Problem
 from tiletune.kernels.record import Record
 from tiletune.kernels.schedule import Factors, Schedule
 from tiletune.kernels.targets import Pool, Target
+
+VERSION_HEADER = "Tiletune-Version"
+MAX_BINARY_BYTES, MAX_SOURCE_BYTES = 4 << 20, 1 << 20
 
 
 class Presence(Record):
     host: str = Field(max_length=255)
     pool: Pool
     device: Target | None
-    broker: str = Field(max_length=5000)
+    device_uuid: Name | None = None
+    driver: int | Name | None = None
+    compiler: str = Field(max_length=1000)
+    broker: str = Field(max_length=1000)
+    draining: bool = False
 
 
 class Welcome(Record):
@@ -61,13 +70,26 @@ class Ending(Record):
     message: str | None = None
 
 
+class Digests(Record):
+    """What the worker verified, so that the service can tell that the same bytes arrived."""
+
+    binary_sha256: Sha256
+    source_sha256: Sha256
+
+    @classmethod
+    def of(cls, winner: Winner) -> "Digests":
+        binary, source = (hashlib.sha256(content).hexdigest() for content in (winner.binary, winner.source.encode()))
+        return cls(binary_sha256=binary, source_sha256=source)
+
+
 class Report(Record):
     """Renews the lease. A trial that is reported again replaces its first report."""
 
-    epoch: int
+    epoch: int = Field(ge=0, lt=1 << 31)
     trials: list[Trial] = Field(default_factory=list, max_length=MAX_TRIALS + 1)
-    planned_trials: int | None = None
+    planned_trials: int | None = Field(default=None, ge=0, lt=1 << 31)
     ending: Ending | None = None
+    digests: Digests | None = Field(default=None, description="Needed with a winner.")
 
 
 class Receipt(Record):

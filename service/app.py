@@ -1,27 +1,25 @@
-"""Assembles the FastAPI application: routes, who may use them, and how errors look."""
+"""Assembles the FastAPI application."""
 
 import contextlib
 import ipaddress
-import secrets
 from collections.abc import AsyncIterator, Sequence
-from importlib import metadata
-from typing import Annotated
 
-from fastapi import Depends, FastAPI, HTTPException, Request
-from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse
-from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+import anyio.to_thread
+from fastapi import FastAPI, Request, Response
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.middleware.body_limit import RequestBodyLimitMiddleware
-from starlette.middleware.trustedhost import TrustedHostMiddleware
 
-from tiletune.client.errors import Conflict, NotFound, details
+from tiletune.client.errors import Unreachable
 from tiletune.client.settings import Settings
-from tiletune.kernels.errors import Refusal
+from tiletune.client.wire import Role
 from tiletune.kernels.targets import Target
-from tiletune.service import dashboard, routes, worker_routes
+from tiletune.service import access, dashboard, kernel_routes, metrics, routes, tokens, worker_routes
 from tiletune.service.context import Context, Service
-from tiletune.service.database import Database
+from tiletune.service.database import THREADS, Database
 from tiletune.service.dispatcher import Dispatcher
+from tiletune.service.lookup import Lookups, Shortcut
+from tiletune.service.replies import explain_errors
+from tiletune.service.view import Viewer
 
 MAX_BODY_BYTES = 8 << 20
 
@@ -29,50 +27,46 @@ MAX_BODY_BYTES = 8 << 20
 def create_app(
     settings: Settings, address: str = "127.0.0.1", local_targets: Sequence[Target] = (), own_jobs_only: bool = False
 ) -> FastAPI:
-    """`address` is the IP address that it will listen on. Off loopback, every data route needs the token."""
-    database = Database(settings.home / "tiletune.db")
+    """`address` is the IP address that it will listen on. Off loopback, every route but /healthz needs a token."""
+    database = Database(settings.database)
     dispatcher = Dispatcher(database, settings, own_jobs_only)
+    viewer = Viewer(database, tokens.own_holders(settings), local_targets)
 
     @contextlib.asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        anyio.to_thread.current_default_thread_limiter().total_tokens = THREADS
         dispatcher.start()
         yield
         dispatcher.stop()
         database.engine.dispose()
 
-    app = FastAPI(title="tiletune", version=metadata.version("tiletune"), lifespan=lifespan, redoc_url=None)
-    app.state.service = Service(settings, database, dispatcher, settings.home_token(), local_targets)
+    app = FastAPI(title="tiletune", version=worker_routes.VERSION, lifespan=lifespan, redoc_url=None)
+    app.state.service = Service(settings, database, dispatcher, viewer)
+    app.state.lookups = Lookups(database, viewer)
+    app.state.registry = metrics.registry_for(app.state.service)
+    # A request meets the last of these first.
     app.add_middleware(RequestBodyLimitMiddleware, max_body_size=MAX_BODY_BYTES)
-    guard = [Depends(_require_token)]
-    loopback = ipaddress.ip_address(address).is_loopback
-    if loopback:  # a web page can point a name of its own at this address
-        app.add_middleware(TrustedHostMiddleware, allowed_hosts=["localhost", "127.0.0.1", "[::1]", address])
-    app.include_router(routes.router, dependencies=[] if loopback else guard)
-    app.include_router(dashboard.router, dependencies=[] if loopback else guard)
-    app.include_router(worker_routes.router, dependencies=guard)
-    app.get("/healthz")(health)
-    for kind in RequestValidationError, Refusal, NotFound, Conflict:
-        app.add_exception_handler(kind, _error_reply)
+    app.add_middleware(Shortcut, app.state.lookups)
+    app.add_middleware(access.Gate, viewer, settings.require_token or not ipaddress.ip_address(address).is_loopback)
+    app.add_middleware(metrics.Timed, app.state.registry)
+    app.include_router(worker_routes.router)
+    for router in routes.router, kernel_routes.router, access.router, dashboard.router:
+        app.include_router(router, dependencies=[access.needs(Role.READ)])
+    app.get("/healthz", tags=["operations"])(health)
+    app.get("/metrics", tags=["operations"], response_class=Response, dependencies=[access.needs(Role.READ)])(scrape)
+    explain_errors(app)
     return app
 
 
-async def health() -> dict[str, str]:
+async def health(service: Context) -> dict[str, str]:
+    """503 while the database does not answer."""
+    try:
+        await service.viewer.current()
+    except Unreachable:  # whose message is not for strangers
+        raise Unreachable("the database cannot be used") from None
     return {"status": "ok"}
 
 
-async def _require_token(
-    service: Context, given: Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
-) -> None:
-    if given is None or not secrets.compare_digest(given.credentials.encode(), service.token.encode()):
-        advice = "this needs the service's token. Set TILETUNE_TOKEN to the content of `token` in its TILETUNE_HOME"
-        raise HTTPException(401, advice, headers={"WWW-Authenticate": "Bearer"})
-
-
-async def _error_reply(request: Request, error: Exception) -> JSONResponse:
-    if isinstance(error, RequestValidationError):
-        return JSONResponse({"detail": details(error.errors())}, 422)
-    if isinstance(error, Refusal):
-        path = [int(part) if part.isdigit() else part for part in error.field.split(".")]
-        where = "query" if request.method == "GET" else "body"
-        return JSONResponse({"detail": [{"loc": [where, *path], "msg": error.reason, "type": "refused"}]}, 422)
-    return JSONResponse({"detail": str(error)}, 404 if isinstance(error, NotFound) else 409)
+def scrape(request: Request) -> Response:
+    """In Prometheus's text format."""
+    return Response(generate_latest(request.app.state.registry), media_type=CONTENT_TYPE_LATEST)

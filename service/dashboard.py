@@ -4,9 +4,8 @@ from fastapi import APIRouter
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from tiletune.service import catalogue, fleet, jobs
+from tiletune.service import fleet, jobs, listing
 from tiletune.service.context import Context
-from tiletune.service.paging import Paging
 
 _RECENT_JOBS = 10
 _HEADERS = {"Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; img-src data:"}
@@ -19,8 +18,8 @@ router = APIRouter(include_in_schema=False)
 def overview(service: Context) -> HTMLResponse:
     with service.database.reading() as connection:
         page = _templates.get_template("overview.html").render(
-            kernels=catalogue.list_best(connection, Paging()),
+            kernels=listing.best_kernels(connection, listing.KernelQuery(), ()),
             jobs=jobs.recent(connection, _RECENT_JOBS),
-            workers=fleet.workers(connection),
+            workers=fleet.describe(connection),
         )
     return HTMLResponse(page, headers=_HEADERS)

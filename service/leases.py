@@ -1,119 +1,183 @@
 """Lending a task to one worker at a time, and taking its reports."""
 
+import json
+import logging
 import time
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Row, delete, select, update
+from sqlalchemy import ColumnElement, Connection, Row, bindparam, case, delete, func, select, update
 
 from tiletune.client.errors import Conflict, NotFound
-from tiletune.client.wire import Evidence, State, Trial
-from tiletune.client.worker_wire import Ending, Lease, Receipt, Report
+from tiletune.client.wire import Evidence, Outcome, State, Trial
+from tiletune.client.worker_wire import MAX_BINARY_BYTES, MAX_SOURCE_BYTES, Digests, Ending, Lease, Receipt, Report
+from tiletune.kernels.errors import Refusal
 from tiletune.kernels.problem import Problem
 from tiletune.kernels.targets import Target
-from tiletune.service import catalogue, fleet, jobs
+from tiletune.service import catalogue, fleet, jobs, tables, withdrawing
 from tiletune.service.database import upsert
 from tiletune.service.tables import tasks, trials
 
 _MAX_EXPIRIES = 3
+_MAX_MESSAGE = 10_000
+_THIS_TASK = tasks.c.id == bindparam("task")
+_TASK, _UPDATE = select(tasks).where(_THIS_TASK), update(tasks).where(_THIS_TASK)
+# It locks the row, so the lease cannot be taken back before the report's trials are in.
+_RENEW = _UPDATE.where(tasks.c.epoch == bindparam("held"), tasks.c.state == State.RUNNING).returning(tasks.c.job_id)
+_CANCELLED = select(tables.jobs.c.cancelled).where(tables.jobs.c.id == bindparam("job"))
+_PROGRESS = select(
+    func.count().label("trials"),
+    func.count(case((trials.c.outcome != Outcome.PASSED, 1))).label("failed_trials"),
+    func.min(trials.c.time_us).label("best_time_us"),
+).where(trials.c.task_id == bindparam("task"))
+_ON_DEVICE = select(tasks.c.id).where(
+    tasks.c.state == State.RUNNING, tasks.c.device_uuid == bindparam("uuid"), ~_THIS_TASK
+)
+
+log = logging.getLogger(__name__)
 
 
-def grant(connection: Connection, task_id: int, worker_id: str, lease_s: float) -> Lease:
+def grant(connection: Connection, task_id: int, worker_id: str, lease_s: float, broker: str | None = None) -> int:
+    """Returns the lease's epoch. A worker that never got the reply may ask again."""
     task, job = _find(connection, task_id)
-    worker = next((w for w in fleet.takers(fleet.workers(connection), job.pool, job.target) if w.id == worker_id), None)
-    if task.state != State.QUEUED or worker is None:
-        raise Conflict(f"task {task_id} is {task.state}" + ("" if worker else ", and not for this worker"))
-    emulated = worker.device is None
-    if task.emulated != emulated:  # timings and emulated runs cannot continue each other
+    if task.state != State.QUEUED and (task.state, task.worker_id) != (State.RUNNING, worker_id):
+        raise Conflict(f"task {task_id} is {task.state}")
+    takers = fleet.takers(fleet.members(connection, broker), job.pool, job.target)
+    worker = next((member for member in takers if member.id == worker_id), None)
+    if worker is None:
+        raise Conflict(f"task {task_id} is not for this worker")
+    if worker.device_uuid and connection.scalar(_ON_DEVICE, {"uuid": worker.device_uuid, "task": task_id}):
+        raise Conflict("another task is being timed on this worker's GPU")
+    emulated = worker.target is None
+    if task.trials and task.emulated != emulated:  # timings and emulated runs cannot continue each other
         connection.execute(delete(trials).where(trials.c.task_id == task_id))
-    lease_until = time.time() + lease_s
-    _update(
-        connection,
-        task,
-        state=State.RUNNING,
-        epoch=task.epoch + 1,
-        worker_id=worker_id,
-        emulated=emulated,
-        lease_until=lease_until,
-    )
+        _count_trials(connection, task_id)
+    holder = {"worker_id": worker_id, "device_uuid": worker.device_uuid, "emulated": emulated}
+    _move(connection, task, job, State.RUNNING, epoch=task.epoch + 1, lease_until=time.time() + lease_s, **holder)
+    return int(task.epoch) + 1
 
+
+def terms(connection: Connection, task_id: int, epoch: int, lease_s: float) -> Lease:
+    """All that the worker needs. It is gathered after the grant, so that no other write waits for it."""
+    task, job = _find(connection, task_id)
     problem, target = Problem.model_validate_json(task.problem_json), Target.model_validate_json(job.target_json)
-    earlier = connection.scalars(
-        select(trials.c.trial_json).where(trials.c.task_id == task_id).order_by(trials.c.number)
-    )
+    options = json.loads(job.options_json)
+    earlier = select(trials.c.trial_json).where(trials.c.task_id == task_id).order_by(trials.c.number)
     incumbent = catalogue.best_of(connection, problem, target)
     return Lease(
         task_id=task_id,
-        epoch=task.epoch + 1,
+        epoch=epoch,
         lease_s=lease_s,
         problem=problem,
-        target=worker.device or target,
-        intrinsic=job.intrinsic,
-        schedule=job.schedule,
-        trials=job.trials,
-        budget_s=job.problem_budget_s,
-        sampler=job.sampler,
-        earlier_trials=[Trial.model_validate_json(text) for text in earlier],
+        target=fleet.device_of(connection, task.worker_id) or target,
+        **{name: options[name] for name in ("intrinsic", "schedule", "trials", "sampler")},
+        budget_s=options["budget_s"] and options["budget_s"] / job.problems,
+        earlier_trials=[Trial.model_validate_json(text) for text in connection.scalars(earlier)],
         warm_starts=catalogue.warm_starts(connection, problem, target),
         incumbent=incumbent if incumbent and incumbent.evidence == Evidence.MEASURED else None,
     )
 
 
 def accept(connection: Connection, task_id: int, report: Report, lease_s: float) -> Receipt:
-    task, job = _find(connection, task_id)
-    if task.state != State.RUNNING or task.epoch != report.epoch:
+    """A report with an ending needs the write lock."""
+    renewal = {"held": report.epoch, "lease_until": time.time() + lease_s, "planned_trials": report.planned_trials}
+    job_id = connection.scalar(_RENEW, {"task": task_id, **renewal})
+    if job_id is None:
+        task, job = _find(connection, task_id)
+        if report.ending and task.finished_at and task.epoch == report.epoch:  # the first receipt was lost
+            return Receipt(cancelled=job.cancelled)
         raise Conflict(f"lease {report.epoch} on task {task_id} has ended")
-    rows = [
-        {
-            "task_id": task_id,
-            "number": t.number,
-            "outcome": t.outcome,
-            "time_us": t.time_us,
-            "trial_json": t.model_dump_json(),
+    if report.trials:
+        rows = {
+            t.number: {
+                "task_id": task_id,
+                "number": t.number,
+                "outcome": t.outcome,
+                "time_us": t.time_us,
+                "trial_json": t.model_dump_json(),
+            }
+            for t in report.trials
         }
-        for t in report.trials
-    ]
-    upsert(connection, trials, rows, key=("task_id", "number"))
-    _update(connection, task, lease_until=time.time() + lease_s, planned_trials=report.planned_trials)
+        upsert(connection, trials, list(rows.values()))
+        _count_trials(connection, task_id)
     if report.ending:
+        task, job = _find(connection, task_id)
+        _check_upload(task, report.ending, report.digests)
         _finish(connection, task, job, report.ending)
-    return Receipt(cancelled=job.cancelled)
+    return Receipt(cancelled=connection.scalar(_CANCELLED, {"job": job_id}))
 
 
-def expire(connection: Connection) -> None:
-    _take_back(connection, tasks.c.lease_until < time.time(), expired=True)
+def expire(connection: Connection) -> int:
+    """Returns how many leases had run out."""
+    return _take_back(connection, tasks.c.lease_until < time.time(), expired=True)
 
 
 def release(connection: Connection, worker_id: str) -> None:
     _take_back(connection, tasks.c.worker_id == worker_id, expired=False)
 
 
-def _take_back(connection: Connection, which: ColumnElement[bool], expired: bool) -> None:
-    for task in connection.execute(select(tasks).where(tasks.c.state == State.RUNNING, which)).all():
+def _take_back(connection: Connection, which: ColumnElement[bool], expired: bool) -> int:
+    held = connection.execute(select(tasks).where(tasks.c.state == State.RUNNING, which).with_for_update()).all()
+    for task in held:
         job, expiries = jobs.find(connection, task.job_id), task.expiries + expired
+        connection.execute(_UPDATE, {"task": task.id, "epoch": task.epoch + 1, "expiries": expiries})
+        if expired:
+            log.warning("lease expired", extra={"job": job.id, "task": task.id, "worker": task.worker_id})
         if job.cancelled:
             _finish(connection, task, job, Ending())
         elif expiries >= _MAX_EXPIRIES:
             _finish(connection, task, job, Ending(message=f"{expiries} workers died or stalled while tuning it"))
         else:
-            _update(connection, task, state=State.QUEUED, expiries=expiries)
+            _move(connection, task, job, State.QUEUED)
+    return len(held)
+
+
+def _check_upload(task: Row[Any], ending: Ending, digests: Digests | None) -> None:
+    if (winner := ending.winner) is None:
+        return
+    sizes = {
+        "binary": (len(winner.binary), MAX_BINARY_BYTES),
+        "source": (len(winner.source.encode()), MAX_SOURCE_BYTES),
+    }
+    for name, (size, limit) in sizes.items():
+        if not 0 < size <= limit:
+            raise Refusal(f"ending.winner.{name}", f"has {size} bytes; it may have from 1 to {limit}")
+    if digests != Digests.of(winner):
+        raise Refusal("digests", "are not the SHA-256 of the binary and the source that arrived")
+    if (winner.finding.evidence == Evidence.EMULATED) != task.emulated:
+        holder = "an emulator" if task.emulated else "a GPU"
+        raise Refusal("ending.winner.finding.evidence", f"cannot be {winner.finding.evidence}: {holder} has the lease")
 
 
 def _finish(connection: Connection, task: Row[Any], job: Row[Any], ending: Ending) -> None:
-    state, kernel_id = State.FAILED, None
-    if ending.winner:
+    kernel_id, notes = None, [ending.message]
+    if winner := ending.winner:
         problem, target = Problem.model_validate_json(task.problem_json), Target.model_validate_json(job.target_json)
-        own, best = catalogue.store(connection, problem, target, ending.winner)
-        state, kernel_id = State.SUCCEEDED, (own if job.intrinsic or job.schedule else best).id
-    state = State.CANCELLED if job.cancelled else state
-    _update(connection, task, state=state, kernel_id=kernel_id, message=ending.message, finished_at=time.time())
+        options, title = json.loads(job.options_json), catalogue.Title(problem.key, job.pool, job.target)
+        if objection := withdrawing.objection(connection, title, Digests.of(winner).binary_sha256):
+            own, best = None, catalogue.best_of(connection, problem, target)
+            notes.append(objection)
+        else:
+            own, best = catalogue.store(connection, problem, target, winner)
+        result = own if options["intrinsic"] or options["schedule"] else best
+        kernel_id = result.id if result else None
+    state = State.CANCELLED if job.cancelled else State.SUCCEEDED if kernel_id else State.FAILED
+    message = "; ".join(filter(None, notes))[:_MAX_MESSAGE].replace("\0", "\ufffd") or None
+    _move(connection, task, job, state, kernel_id=kernel_id, message=message, finished_at=time.time())
+
+
+def _move(connection: Connection, task: Row[Any], job: Row[Any], state: State, **values: object) -> None:
+    connection.execute(_UPDATE, {"task": task.id, "state": state, **values})
+    jobs.settle(connection, job)
+    facts = {"job": job.id, "task": task.id, "worker": values.get("worker_id", task.worker_id)}
+    log.info(f"task {state}", extra=facts | {"kernel": values.get("kernel_id"), "reason": values.get("message")})
+
+
+def _count_trials(connection: Connection, task_id: int) -> None:
+    connection.execute(_UPDATE, {"task": task_id, **connection.execute(_PROGRESS, {"task": task_id}).one()._asdict()})
 
 
 def _find(connection: Connection, task_id: int) -> tuple[Row[Any], Row[Any]]:
-    task = connection.execute(select(tasks).where(tasks.c.id == task_id)).one_or_none()
+    task = connection.execute(_TASK, {"task": task_id}).one_or_none()
     if task is None:
         raise NotFound(f"there is no task {task_id}")
     return task, jobs.find(connection, task.job_id)
-
-
-def _update(connection: Connection, task: Row[Any], **values: object) -> None:
-    connection.execute(update(tasks).where(tasks.c.id == task.id).values(**values))

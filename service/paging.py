@@ -21,4 +21,8 @@ class Paging(Record):
         if self.after is not None:
             query = query.where(cursor < self.after if newest_first else cursor > self.after)
         rows = connection.execute(query.order_by(cursor.desc() if newest_first else cursor).limit(self.limit + 1)).all()
+        return self.cut(rows, cursor)
+
+    def cut(self, rows: Sequence[Row[Any]], cursor: Column[int]) -> tuple[Sequence[Row[Any]], int | None]:
+        """`rows` has one row more than the page if there is a next page."""
         return rows[: self.limit], rows[self.limit - 1]._mapping[cursor] if len(rows) > self.limit else None

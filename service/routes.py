@@ -1,7 +1,7 @@
-"""The public API. Handlers open their own connections: one held by a dependency can starve the thread pool."""
+"""Jobs and the fleet. Handlers open their own connections: one held by a dependency can starve the thread pool."""
 
 import asyncio
-import hashlib
+import contextlib
 from collections.abc import AsyncIterator
 from typing import Annotated
 
@@ -9,51 +9,65 @@ from fastapi import APIRouter, Depends, Header, Query, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.sse import EventSourceResponse
 
+from tiletune.client.errors import Unreachable
 from tiletune.client.wire import (
+    IDEMPOTENCY_KEY,
     IntrinsicEntry,
     Job,
     JobRequest,
-    Kernel,
+    JobSummary,
     ListedTrial,
     Name,
     Page,
-    Sha256,
+    Queue,
+    Role,
     SpelledPool,
     Worker,
 )
 from tiletune.kernels.intrinsics import INTRINSICS, intrinsics_of
-from tiletune.kernels.problem import Problem
-from tiletune.kernels.targets import find_target, matching_targets
-from tiletune.service import catalogue, fleet, jobs
-from tiletune.service.context import Context
+from tiletune.kernels.targets import find_target
+from tiletune.service import backlog, fleet, jobs
+from tiletune.service.access import Submitter, needs
+from tiletune.service.context import Context, Targets
 from tiletune.service.paging import Paging
 
 _POLL_S, _POLL_S_PER_TASK = 0.05, 0.001
 
-router = APIRouter(prefix="/v1")
+router = APIRouter(prefix="/v1", tags=["jobs"])
 PageQuery = Annotated[Paging, Query()]
+IdempotencyKey = Annotated[
+    str | None, Header(pattern=IDEMPOTENCY_KEY, description="Sending the same job with it again returns the first.")
+]
 
 
-class BestQuery(Problem):
-    target: Name | None = None
-    pool: SpelledPool | None = None
-    allow_emulated: bool = False
-
-    @property
-    def problem(self) -> Problem:
-        return Problem.model_construct(**{name: getattr(self, name) for name in Problem.model_fields})
-
-
-@router.post("/jobs", status_code=202)
-def submit_job(request: JobRequest, service: Context, response: Response) -> Job:
+@router.post("/jobs", status_code=202, responses={429: {"description": "The queue is full."}})
+def submit_job(
+    request: JobRequest,
+    service: Context,
+    targets: Targets,
+    holder: Submitter,
+    response: Response,
+    idempotency_key: IdempotencyKey = None,
+) -> Job:
     """Queues one task for each problem, or none at all."""
+    target = find_target(request.target, request.pool, targets)
+    request.check(target)
     with service.database.writing() as connection:
-        target = find_target(request.target, request.pool, fleet.targets(connection, service.local_targets))
-        request.check(target)
-        job = jobs.describe(connection, jobs.create(connection, request, target))
-    service.dispatcher.nudge(new_job=job.id)
-    response.headers["Location"] = f"/v1/jobs/{job.id}"
+        job_id = jobs.submitted_before(connection, request, idempotency_key)
+        if job_id is None:
+            backlog.check_room(connection, len(request.problems), service.settings.max_queued)
+            job_id = jobs.create(connection, request, target, holder.name, idempotency_key)
+        job = jobs.describe(connection, job_id)
+    service.dispatcher.nudge(new_job=job_id)
+    response.headers["Location"] = f"/v1/jobs/{job_id}"
     return job
+
+
+@router.get("/jobs")
+def list_jobs(query: Annotated[jobs.JobQuery, Query()], service: Context) -> Page[JobSummary]:
+    """Newest first."""
+    with service.database.reading() as connection:
+        return jobs.summaries(connection, query)
 
 
 @router.get("/jobs/{job_id}")
@@ -62,12 +76,12 @@ def get_job(job_id: str, service: Context) -> Job:
         return jobs.describe(connection, job_id)
 
 
-@router.delete("/jobs/{job_id}")
+@router.delete("/jobs/{job_id}", dependencies=[needs(Role.SUBMIT)])
 def cancel_job(job_id: str, service: Context) -> Job:
     """Keeps what was found. A running search first stores its best: `finished_at` is set once it has."""
     with service.database.writing() as connection:
         jobs.cancel(connection, job_id)
-        return jobs.describe(connection, job_id)
+    return get_job(job_id, service)
 
 
 @router.get("/jobs/{job_id}/trials")
@@ -82,54 +96,30 @@ async def watch_job(job: Annotated[Job, Depends(get_job)], service: Context) -> 
     yield job
     while not job.finished_at:
         await asyncio.sleep(_POLL_S + _POLL_S_PER_TASK * len(job.tasks))
-        if (latest := await run_in_threadpool(get_job, job.id, service)) != job:
-            job = latest
-            yield job
+        with contextlib.suppress(Unreachable):  # the job outlasts a restart of the database
+            if (latest := await run_in_threadpool(get_job, job.id, service)) != job:
+                job = latest
+                yield job
 
 
-@router.get("/kernels/best", response_model=Kernel)
-def best_kernel(
-    query: Annotated[BestQuery, Query()], service: Context, if_none_match: Annotated[str, Header()] = ""
-) -> Response:
-    """An emulated kernel is served only with `allow_emulated`."""
+@router.get("/queues")
+def list_queues(service: Context) -> Page[Queue]:
+    """Every GPU model that has work or a live worker."""
     with service.database.reading() as connection:
-        targets = matching_targets(query.target, query.pool, fleet.targets(connection, service.local_targets))
-        wanted = targets if query.target else targets[:1]
-        body = catalogue.find_best(connection, query.problem, wanted, query.allow_emulated).encode()
-    headers = {"ETag": f'"{hashlib.sha256(body).hexdigest()[:32]}"', "Cache-Control": "no-cache"}
-    if headers["ETag"] in if_none_match:
-        return Response(status_code=304, headers=headers)
-    return Response(body, media_type="application/json", headers=headers)
-
-
-@router.get("/kernels")
-def list_kernels(paging: PageQuery, service: Context) -> Page[Kernel]:
-    """The best kernel of every problem and target, newest first."""
-    with service.database.reading() as connection:
-        return catalogue.list_best(connection, paging)
-
-
-@router.get("/artifacts/{sha256}", response_class=Response)
-def get_artifact(sha256: Sha256, service: Context) -> Response:
-    """A kernel's binary or source."""
-    with service.database.reading() as connection:
-        content = catalogue.artifact(connection, sha256)
-    headers = {"ETag": f'"{sha256}"', "Cache-Control": "private, max-age=31536000, immutable"}
-    return Response(content, media_type="application/octet-stream", headers=headers)
+        return Page[Queue](items=backlog.queues(connection), next=None)
 
 
 @router.get("/intrinsics")
-def list_intrinsics(service: Context, target: Name | None = None) -> Page[IntrinsicEntry]:
-    records = list(INTRINSICS.values())
-    if target:
-        with service.database.reading() as connection:
-            records = intrinsics_of(find_target(target, None, fleet.targets(connection, service.local_targets)))
+def list_intrinsics(
+    targets: Targets, target: Name | None = None, pool: SpelledPool | None = None
+) -> Page[IntrinsicEntry]:
+    records = intrinsics_of(find_target(target, pool, targets)) if target or pool else INTRINSICS.values()
     return Page[IntrinsicEntry](items=[IntrinsicEntry.of(record) for record in records], next=None)
 
 
 @router.get("/workers")
 def list_workers(paging: PageQuery, service: Context) -> Page[Worker]:
     with service.database.reading() as connection:
-        workers = fleet.workers(connection)
+        workers = fleet.describe(connection)
     end = (paging.after or 0) + paging.limit
     return Page[Worker](items=workers[paging.after : end], next=end if end < len(workers) else None)

@@ -3,16 +3,28 @@
 import contextlib
 import threading
 import time
+from collections.abc import Callable
+from typing import TypeVar
 
 from tiletune.client.connection import Connection
 from tiletune.client.errors import Conflict, Unreachable
 from tiletune.client.wire import Trial
-from tiletune.client.worker_wire import Ending, Lease, Receipt, Report
-from tiletune.kernels.errors import TiletuneError
+from tiletune.client.worker_wire import Digests, Ending, Lease, Receipt, Report
+from tiletune.kernels.errors import Refusal, TiletuneError
 
 _BATCH_S = 0.1
 _MAX_SILENCE_S = 1  # also how soon a cancellation is heard
 _RETRY_S = 0.5
+
+Result = TypeVar("Result")
+
+
+def patiently(request: Callable[[], Result]) -> Result:
+    """Waits for the service for as long as it takes."""
+    while True:
+        with contextlib.suppress(Unreachable):
+            return request()
+        time.sleep(_RETRY_S)
 
 
 class Reporter:
@@ -41,10 +53,20 @@ class Reporter:
         """Waits for the service for as long as it takes: the result exists nowhere else."""
         self._ended.set()
         self._thread.join()
-        while True:
-            with contextlib.suppress(Unreachable):
-                return self._send(ending)
-            time.sleep(_RETRY_S)
+        try:
+            patiently(lambda: self._send(ending))
+        except Refusal as refusal:  # another worker would be refused too, so the task ends here, with the reason
+            self._unsent.clear()
+            failure = Ending(message=f"the service refused the result: {refusal}")
+            patiently(lambda: self._send(failure))
+            raise
+
+    def abandon(self) -> None:
+        """Sends the trials so far, for the worker that resumes the task."""
+        self._ended.set()
+        self._thread.join()
+        with contextlib.suppress(TiletuneError):
+            self._send()
 
     def _run(self) -> None:
         sent_at = time.monotonic()
@@ -62,7 +84,10 @@ class Reporter:
     def _send(self, ending: Ending | None = None) -> None:
         batch = self._unsent[:]
         latest = list({trial.number: trial for trial in batch}.values())
-        report = Report(epoch=self._lease.epoch, trials=latest, planned_trials=self._planned_trials, ending=ending)
+        digests = Digests.of(ending.winner) if ending and ending.winner else None
+        report = Report(
+            epoch=self._lease.epoch, trials=latest, planned_trials=self._planned_trials, ending=ending, digests=digests
+        )
         path = f"/v1/tasks/{self._lease.task_id}/reports"
         self._cancelled = self._connection.ask(Receipt, "POST", path, report).cancelled
         del self._unsent[: len(batch)]

@@ -8,6 +8,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 import uvicorn
 
@@ -16,26 +17,35 @@ from tiletune.client.settings import Settings
 from tiletune.client.wire import JobRequest
 from tiletune.kernels.errors import Refusal, TiletuneError
 from tiletune.kernels.targets import Target
-from tiletune.workers.stations import Post, check_tools, posts_for
+
+if TYPE_CHECKING:  # an API without workers imports no GPU library
+    from tiletune.workers.stations import Post
 
 _START_S, _STOP_S = 60, 5
 _POLL_S, _RESTART_S = 0.01, 5
+_BACKLOG = 2048
+_KEEP_ALIVE_S = 75  # longer than clients and proxies keep a connection, so that none is closed as it is reused
 
 
 class LocalService:
     """Nothing answers on `url` until it has been entered."""
 
     def __init__(
-        self, settings: Settings, host: str, port: int, posts: Sequence[Post], own_jobs_only: bool = False
+        self, settings: Settings, host: str, port: int, posts: Sequence["Post"], own_jobs_only: bool = False
     ) -> None:
         self._settings, self._posts, self._own_jobs_only = settings, posts, own_jobs_only
         self._exits = contextlib.ExitStack()
         self._workers: dict[int, subprocess.Popen[bytes]] = {}
         self._stopping = threading.Event()
-        for post in posts:
-            check_tools(post)
+        self.database_name = ""
+        if posts:
+            from tiletune.workers.stations import check_tools
+
+            for post in posts:
+                check_tools(post)
         try:
-            self._socket = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+            family = socket.AF_INET6 if ":" in host else socket.AF_INET
+            self._socket = socket.create_server((host, port), family=family, backlog=_BACKLOG)
         except OSError as error:
             raise Refusal("port", f"cannot listen on {host}:{port} ({error.strerror}). Choose another") from None
         # Replies are written in two parts, and Nagle's algorithm would hold the second for 40 ms.
@@ -71,10 +81,10 @@ class LocalService:
             if index not in self._workers or self._workers[index].poll() is not None:
                 self._workers[index] = self._start_worker(post)
 
-    def _start_worker(self, post: Post) -> subprocess.Popen[bytes]:
+    def _start_worker(self, post: "Post") -> subprocess.Popen[bytes]:
         return subprocess.Popen(
             [sys.executable, "-P", "-m", "tiletune", "worker", "--server", self.url, "--attached", *post.options],
-            env=self._settings.environment(),
+            env=self._settings.environment() | {"TILETUNE_TOKEN": self._settings.home_token()},
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             start_new_session=True,  # Ctrl-C is ours to handle
@@ -96,7 +106,19 @@ class LocalService:
         from tiletune.service.app import create_app
 
         app = create_app(self._settings, self._address, local_targets, self._own_jobs_only)
-        server = uvicorn.Server(uvicorn.Config(app, log_level="warning", access_log=False, timeout_graceful_shutdown=1))
+        self.database_name = app.state.service.database.name
+        config = uvicorn.Config(
+            app,
+            log_config=None,
+            log_level="warning",
+            access_log=False,
+            server_header=False,
+            ws="none",
+            backlog=_BACKLOG,
+            timeout_keep_alive=_KEEP_ALIVE_S,
+            timeout_graceful_shutdown=1,
+        )
+        server = uvicorn.Server(config)
         thread = threading.Thread(target=server.run, args=([self._socket],), name="service", daemon=True)
         thread.start()
         try:
@@ -109,14 +131,16 @@ class LocalService:
 @contextlib.contextmanager
 def service_for(request: JobRequest, settings: Settings) -> Iterator[tuple[str, Target]]:
     """A private service for one job, with workers on the target's local GPUs, or else on the emulator."""
+    from tiletune.workers.stations import posts_for
+
     target, posts = posts_for(request.target, request.pool)
     request.check(target)
     chosen = posts[: len(request.problems)]
     with tempfile.TemporaryDirectory(prefix="tiletune-broker-") as broker:
-        settings = settings.model_copy(update={"broker": broker})
+        settings = settings.model_copy(update={"broker": broker, "require_token": False})
         with (
             LocalService(settings, "127.0.0.1", 0, chosen, own_jobs_only=True) as service,
-            Client(service.url) as client,
+            Client(service.url, settings.home_token()) as client,
         ):
             # A job submitted before its worker has announced itself would be told that it has none.
             deadline = time.monotonic() + _START_S

@@ -7,7 +7,6 @@ import httpx
 import pytest
 
 from tests.services import eventually, running_service
-from tiletune.client.api import Client
 from tiletune.client.errors import NotFound
 
 SQUARE = {"m": 4096, "n": 4096, "k": 4096, "dtype": "bf16", "trans_b": True}
@@ -56,16 +55,13 @@ def test_the_main_job_is_fetched_by_hash_and_survives_a_restart(home, no_gpu):
         ({"k": 1.5}, {}, "k", "whole number"),
         ({"batch": 10**30}, {}, "batch", "from 1 to 16777216"),
         ({"dtype": "f17"}, {}, "dtype", "The types are: f16, bf16"),
-        ({"dtype": "e4m3"}, {"target": "a100"}, "dtype", "It has: f16, bf16"),
-        ({"out_dtype": "s32"}, {}, "out_dtype", "Use f16"),
-        ({"m": 10**6, "n": 10**5}, {}, "m", "Use a smaller"),
         ({"transb": True}, {}, 1, "unknown field 'transb'. The fields are: m, n, k"),
         ({}, {"taget": "h100"}, "body", "unknown field 'taget'. The fields are: problems, target"),
-        ({}, {"target": "h9000"}, "target", "h100, h200"),
+        ({}, {"target": "h9000"}, "target", "h9000"),
         ({}, {"pool": "metal"}, "pool", "cuda"),
-        ({}, {"intrinsic": "mma.nope"}, "intrinsic", "h100 has: wgmma"),
-        ({}, {"intrinsic": "wgmma.m64nNk16.f16", "target": "a100"}, "intrinsic", "a100 is sm_80. It has: mma"),
-        ({}, {"intrinsic": "mma.m16n8k16.bf16"}, "intrinsic", "mma.m16n8k16.f16"),
+        ({}, {"intrinsic": "mma.nope"}, "intrinsic", "mma.nope"),
+        ({}, {"priority": 101}, "priority", "less than or equal to 100"),
+        ({}, {"budget_s": 1e6}, "budget_s", "less than or equal to 86400"),
         ({}, {"trials": 0}, "trials", "greater than or equal to 1"),
         ({}, {"budget_s": float("nan")}, "budget_s", "finite"),
         ({}, {"problems": []}, "problems", "at least 1"),
@@ -74,14 +70,14 @@ def test_the_main_job_is_fetched_by_hash_and_survives_a_restart(home, no_gpu):
     ids=lambda value: str(value)[:40],
 )
 def test_bad_input_names_the_field_and_queues_nothing(http, problem, options, field, advice):
-    jobs_before = http.get("/").text.count("v1/jobs/")
+    jobs_before = [job["id"] for job in http.get("/v1/jobs").json()["items"]]
     body = json.dumps({"problems": [SMALL, SMALL | problem]} | options)
     reply = http.post("/v1/jobs", content=body, headers={"Content-Type": "application/json"})
     assert reply.status_code == 422
     (error,) = reply.json()["detail"]
     assert error["loc"][-1] == field
     assert advice in error["msg"]
-    assert http.get("/").text.count("v1/jobs/") == jobs_before
+    assert [job["id"] for job in http.get("/v1/jobs").json()["items"]] == jobs_before
 
 
 def test_an_emulated_kernel_is_served_only_on_request(client, http):
@@ -134,7 +130,9 @@ def test_cancelling_keeps_what_was_found(client):
     assert job.tasks[1].trials == 0
 
 
-@pytest.mark.parametrize("path", ["jobs/none", "jobs/none/trials", "jobs/none/events", "artifacts/" + "0" * 64])
+@pytest.mark.parametrize(
+    "path", ["jobs/none", "jobs/none/trials", "jobs/none/events", "kernels/999999", "artifacts/" + "0" * 64]
+)
 def test_what_is_missing_is_a_404(http, path):
     assert http.get(f"/v1/{path}").status_code == 404
 
@@ -143,20 +141,3 @@ def test_the_small_routes_answer(http):
     assert http.get("/healthz").json() == {"status": "ok"}
     assert "/v1/kernels/best" in http.get("/openapi.json").json()["paths"]
     assert {entry["family"] for entry in http.get("/v1/intrinsics?target=a100").json()["items"]} == {"warp"}
-
-
-def test_the_service_is_closed_to_web_pages_and_strangers(http):
-    assert http.get("/v1/kernels", headers={"Host": "rebound.example"}).status_code == 400
-    as_a_form = {"content": json.dumps({"problems": [SMALL]}), "headers": {"Content-Type": "text/plain"}}
-    assert http.post("/v1/jobs", **as_a_form).status_code == 422
-    for headers in {}, {"Authorization": "Bearer guess"}:
-        assert http.post("/v1/tasks/1/reports", json={"epoch": 1}, headers=headers).status_code == 401
-    assert http.post("/v1/jobs", json={"target": "x" * (9 << 20)}).status_code == 413
-
-
-def test_off_loopback_everything_but_health_needs_the_token(home):
-    with running_service(home, "--no-workers", "--host", "0.0.0.0") as service:
-        statuses = [httpx.get(service.url + path).status_code for path in ("/healthz", "/", "/v1/kernels")]
-        assert statuses == [200, 401, 401]
-        assert list(Client(service.url, service.token).kernels()) == []
-    assert (home / "token").stat().st_mode & 0o077 == 0

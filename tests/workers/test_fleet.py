@@ -1,8 +1,11 @@
 """Separate `tiletune worker` processes."""
 
+import signal
+
 import psutil
 import pytest
 
+from tests.fleet.servers import gone
 from tests.services import eventually, run, running_service, started
 from tiletune.client.api import Client
 
@@ -10,22 +13,15 @@ pytestmark = pytest.mark.usefixtures("no_gpu")
 PROBLEM = {"m": 300, "n": 200, "k": 500, "dtype": "f16"}
 
 
-def gone(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
-
-
-@pytest.mark.parametrize("how", ["kill", "terminate"])
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM], ids=["killed", "drained"])
 def test_a_job_waits_for_a_worker_and_outlives_it(home, how):
     with running_service(home, "--no-workers", TILETUNE_LEASE_S="4") as service, Client(service.url) as client:
         job = client.submit(PROBLEM, trials=12)
         assert (job.state, "no live worker" in job.waiting) == ("queued", True)
-        with started("worker", "--server", service.url) as worker:
+        with started("worker", "--server", service.url, TILETUNE_DRAIN_S="0") as worker:
             eventually(lambda: client.job(job.id).tasks[0].trials)
             children = psutil.Process(worker.pid).children(recursive=True)
-            getattr(worker, how)()
+            worker.send_signal(how)
         assert children
         eventually(lambda: all(map(gone, children)))
         acknowledged = list(client.trials(job.id))
