@@ -68,12 +68,19 @@ def queues(connection: Connection) -> list[Queue]:
 
 
 def next_up(
-    connection: Connection, pool: str, targets: Collection[str], count: int, among: Collection[str] | None = None
+    connection: Connection,
+    pool: str,
+    targets: Collection[str],
+    count: int,
+    emulated: bool = False,
+    among: Collection[str] | None = None,
 ) -> list[tuple[int, int]]:
     """The id and epoch of the first `count` tasks for these targets. `among` names the only jobs to consider."""
     waiting = select(jobs.c.id).where(
         _UNFINISHED, jobs.c.queued_tasks > 0, jobs.c.pool == pool, jobs.c.target.in_(targets)
     )
+    if emulated:
+        waiting = waiting.where(~jobs.c.needs_device)
     if among is not None:
         waiting = waiting.where(jobs.c.id.in_(among))
     found: list[tuple[int, int]] = []

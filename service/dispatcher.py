@@ -109,5 +109,5 @@ class Dispatcher:
                 (task, queue_name(Pool(pool), model))
                 for (pool, model), targets in served.items()
                 if idle[pool, model]
-                for task in backlog.next_up(connection, pool, targets, idle[pool, model], self._own_jobs)
+                for task in backlog.next_up(connection, pool, targets, idle[pool, model], model is None, self._own_jobs)
             ]

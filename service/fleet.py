@@ -92,6 +92,14 @@ def targets(connection: Connection, local: Sequence[Target]) -> list[Target]:
     return [*(target for target in seen if (target.pool, target.name) in in_use), *local, *KNOWN_TARGETS, *seen]
 
 
+def has_device(connection: Connection, target: Target, broker: str) -> bool:
+    """Whether a worker of this model is live, draining or not."""
+    query = select(workers.c.id).where(
+        _LIVE, workers.c.pool == target.pool, workers.c.target == target.name, workers.c.broker == broker
+    )
+    return connection.scalar(query.limit(1), {"now": time.time()}) is not None
+
+
 def members(connection: Connection, broker: str | None = None) -> list[Member]:
     """With `broker`, those that listen to it. Several `tiletune tune` share a database, and each has its own."""
     rows = connection.execute(_AVAILABLE, {"now": time.time()}).all()
@@ -104,9 +112,9 @@ def idle(connection: Connection, fleet: Sequence[Member]) -> list[Member]:
     return [member for member in fleet if member.id not in taken and member.device_uuid not in taken]
 
 
-def takers(fleet: Sequence[Member], pool: str, target: str) -> list[Member]:
+def takers(fleet: Sequence[Member], pool: str, target: str, needs_device: bool = False) -> list[Member]:
     """The workers that may take a target's task: its devices, and only failing those the pool's emulators."""
-    for name in target, None:
+    for name in [target] if needs_device else [target, None]:
         if found := [member for member in fleet if member.target == name and member.pool == pool]:
             return found
     return []

@@ -35,7 +35,12 @@ class JobQuery(Paging):
 
 
 def create(
-    connection: Connection, request: JobRequest, target: Target, by: str | None = None, key: str | None = None
+    connection: Connection,
+    request: JobRequest,
+    target: Target,
+    by: str | None = None,
+    key: str | None = None,
+    needs_device: bool = False,
 ) -> str:
     job_id, first = uuid.uuid4().hex, next_id(connection, tasks)
     job = {
@@ -50,6 +55,7 @@ def create(
         "submitted_by": by,
         "idempotency_key": key,
         "request_sha256": key and _digest(request),
+        "needs_device": needs_device,
         "cancelled": False,
         "state": State.QUEUED,
         **{f"{state}_tasks": len(request.problems) if state == State.QUEUED else 0 for state in State},
@@ -109,7 +115,7 @@ def describe(connection: Connection, job_id: str) -> Job:
     query = select(tasks, kernels.c.kernel_json).outerjoin(kernels).where(_tasks_of(job)).order_by(tasks.c.id)
     rows = connection.execute(query).mappings().all()
     waiting = None
-    if job.queued_tasks and not fleet.takers(fleet.members(connection), job.pool, job.target):
+    if job.queued_tasks and not fleet.takers(fleet.members(connection), job.pool, job.target, job.needs_device):
         waiting = (
             f"no live worker has the target {job.target}. Run `tiletune worker --server URL` on a machine with one"
         )

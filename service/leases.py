@@ -41,14 +41,16 @@ def grant(connection: Connection, task_id: int, worker_id: str, lease_s: float, 
     task, job = _find(connection, task_id)
     if task.state != State.QUEUED and (task.state, task.worker_id) != (State.RUNNING, worker_id):
         raise Conflict(f"task {task_id} is {task.state}")
-    takers = fleet.takers(fleet.members(connection, broker), job.pool, job.target)
+    takers = fleet.takers(fleet.members(connection, broker), job.pool, job.target, job.needs_device)
     worker = next((member for member in takers if member.id == worker_id), None)
     if worker is None:
         raise Conflict(f"task {task_id} is not for this worker")
     if worker.device_uuid and connection.scalar(_ON_DEVICE, {"uuid": worker.device_uuid, "task": task_id}):
         raise Conflict("another task is being timed on this worker's GPU")
     emulated = worker.target is None
-    if task.trials and task.emulated != emulated:  # timings and emulated runs cannot continue each other
+    if not emulated and not job.needs_device:
+        connection.execute(update(tables.jobs).where(tables.jobs.c.id == job.id).values(needs_device=True))
+    if task.trials and task.emulated != emulated:  # timings cannot continue an emulated search
         connection.execute(delete(trials).where(trials.c.task_id == task_id))
         _count_trials(connection, task_id)
     holder = {"worker_id": worker_id, "device_uuid": worker.device_uuid, "emulated": emulated}

@@ -56,7 +56,8 @@ def submit_job(
         job_id = jobs.submitted_before(connection, request, idempotency_key)
         if job_id is None:
             backlog.check_room(connection, len(request.problems), service.settings.max_queued)
-            job_id = jobs.create(connection, request, target, holder.name, idempotency_key)
+            needs_device = fleet.has_device(connection, target, service.dispatcher.broker)
+            job_id = jobs.create(connection, request, target, holder.name, idempotency_key, needs_device)
         job = jobs.describe(connection, job_id)
     service.dispatcher.nudge(new_job=job_id)
     response.headers["Location"] = f"/v1/jobs/{job_id}"

@@ -37,6 +37,7 @@ jobs = Table(
     Column("submitted_by", String),
     Column("idempotency_key", String, index=True, unique=True),
     Column("request_sha256", String),
+    Column("needs_device", Boolean, nullable=False),  # once it has had a GPU to count on, no emulator stands in
     Column("cancelled", Boolean, nullable=False),
     Column("state", String, nullable=False),
     Column("queued_tasks", Integer, nullable=False),

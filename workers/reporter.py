@@ -13,6 +13,7 @@ from tiletune.client.worker_wire import Digests, Ending, Lease, Receipt, Report
 from tiletune.kernels.errors import Refusal, TiletuneError
 
 _BATCH_S = 0.1
+_BACK_OFF = 10  # a slow service gets fewer, larger reports: the pause is this many times its last answer
 _MAX_SILENCE_S = 1  # also how soon a cancellation is heard
 _RETRY_S = 0.5
 
@@ -69,12 +70,14 @@ class Reporter:
             self._send()
 
     def _run(self) -> None:
-        sent_at = time.monotonic()
+        sent_at, pause_s, silence_s = time.monotonic(), 0.0, min(_MAX_SILENCE_S, self._lease.lease_s / 3)
         while not self._ended.wait(_BATCH_S):
-            if self._unsent or time.monotonic() - sent_at > min(_MAX_SILENCE_S, self._lease.lease_s / 3):
+            now = time.monotonic()
+            if now - sent_at > min(silence_s, pause_s if self._unsent else silence_s):
                 try:
                     self._send()
                     sent_at = time.monotonic()
+                    pause_s = _BACK_OFF * (sent_at - now)
                 except Unreachable:
                     self._ended.wait(_RETRY_S)
                 except TiletuneError as error:

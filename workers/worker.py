@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import math
+import queue
 import socket
 import tempfile
 import threading
@@ -50,19 +51,19 @@ class Worker:
             broker=broker_identity(settings.broker),
         )
         self._leave_at = math.inf  # on the monotonic clock
-        self._changed = threading.Event()
+        self._changes = queue.SimpleQueue[None]()  # unlike an Event, it is safe in a signal handler
         self._busy = threading.Lock()
         self._reporter: Reporter | None = None
 
     def stop(self) -> None:
         """Leaves now. The task in hand goes back in the queue, with its trials."""
         self._leave_at = -math.inf
-        self._changed.set()
+        self._changes.put(None)
 
     def drain(self) -> None:
         """Takes no other task, and leaves once this one has ended, or after `drain_s`. A second call leaves now."""
         self._leave_at = -math.inf if self._draining else time.monotonic() + self._equipment.settings.drain_s
-        self._changed.set()
+        self._changes.put(None)
 
     @property
     def _draining(self) -> bool:
@@ -77,8 +78,8 @@ class Worker:
             consumer.start()
             try:
                 while True:
-                    self._changed.wait(max(0, min(lease_s / 5, self._leave_at - time.monotonic())))
-                    self._changed.clear()
+                    with contextlib.suppress(queue.Empty):
+                        self._changes.get(timeout=max(0, min(lease_s / 5, self._leave_at - time.monotonic())))
                     if time.monotonic() >= self._leave_at or (self._draining and self._busy.acquire(blocking=False)):
                         break
                     if not consumer.is_alive():
@@ -120,7 +121,7 @@ class Worker:
                 if not self._draining:
                     self._take(task_id)
             if self._draining:
-                self._changed.set()
+                self._changes.put(None)
                 threading.Event().wait()  # returning would fetch a message that is meant for a worker that stays
 
         celery.task(tune, name=TASK_NAME)

@@ -194,3 +194,21 @@ def test_a_damaged_huge_or_mislabelled_upload_is_refused(db, report, field):
     with pytest.raises(Refusal) as refusal:
         leases.accept(db, 1, report(), 60)
     assert (refusal.value.field, catalogue.best_of(db, PROBLEM, H100)) == (field, None)
+
+
+def test_no_emulator_stands_in_for_a_gpu_that_has_gone(db):
+    job_id = submit(db)
+    join(db, "gpu", H100)
+    assert (fleet.has_device(db, H100, ""), fleet.has_device(db, H100, "another broker")) == (True, False)
+    leases.accept(db, 1, Report(epoch=lease(db, 1, "gpu", 60).epoch, trials=[trial(0, time_us=5)]), EXPIRED)
+    fleet.remove(db, "gpu")
+    leases.expire(db)
+    join(db, "emulator")
+    with pytest.raises(Conflict, match="not for this worker"):
+        lease(db, 1, "emulator", 60)
+    assert (backlog.next_up(db, "cuda", ["h100"], 1, emulated=True), bool(jobs.describe(db, job_id).waiting)) == (
+        [],
+        True,
+    )
+    join(db, "another gpu", H100)
+    assert lease(db, 1, "another gpu", 60).earlier_trials == [trial(0, time_us=5)]

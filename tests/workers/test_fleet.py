@@ -44,3 +44,16 @@ def test_a_worker_without_the_token_is_told_where_it_is(service):
     result = run("worker", "--server", service.url)
     assert result.returncode == 1
     assert "TILETUNE_TOKEN" in result.stderr
+
+
+def test_a_worker_that_cannot_write_fails_its_task_and_a_killed_service_leaves_no_process(home, tmp_path):
+    with running_service(home, TILETUNE_CACHE=str(tmp_path / "empty")) as service, Client(service.url) as client:
+        (worker,) = psutil.Process(service.process.pid).children()
+        assert client.tune(PROBLEM, trials=1).state == "succeeded"
+        for process in worker, *worker.children():
+            process.rlimit(psutil.RLIMIT_FSIZE, (0, 0))  # as on a full disk, every write fails
+        (task,) = client.tune(PROBLEM | {"dtype": "bf16"}, trials=1).tasks
+        assert (task.state, "File too large" in task.message) == ("failed", True), task.message
+        family = [worker, *worker.children(recursive=True)]
+        service.process.kill()
+        eventually(lambda: all(map(gone, family)))

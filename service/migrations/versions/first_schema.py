@@ -29,6 +29,7 @@ def upgrade() -> None:
         sa.Column("submitted_by", sa.String(), nullable=True),
         sa.Column("idempotency_key", sa.String(), nullable=True),
         sa.Column("request_sha256", sa.String(), nullable=True),
+        sa.Column("needs_device", sa.Boolean(), nullable=False),
         sa.Column("cancelled", sa.Boolean(), nullable=False),
         sa.Column("state", sa.String(), nullable=False),
         sa.Column("queued_tasks", sa.Integer(), nullable=False),
