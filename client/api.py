@@ -189,8 +189,9 @@ class Client:
     def download(self, kernels: Iterable[Kernel]) -> "Kernels":
         """Makes these kernels callable, for example a job's results. Calling them needs no server."""
         from tiletune.client.calling import Kernels  # numpy takes longer to import than all of the above
+        from tiletune.client.placements import Tuned
 
-        return Kernels([(kernel, self.program(kernel)) for kernel in kernels])
+        return Kernels([Tuned(kernel, self.program(kernel)) for kernel in kernels])
 
     def fetch(
         self, *problems: ProblemLike, target: str | None = None, pool: str | None = None, allow_emulated: bool = False

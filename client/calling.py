@@ -4,135 +4,130 @@ import functools
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
-
-from tiletune.client.placements import OnEmulator, OnGpu, Placement, Tuned
-from tiletune.client.wire import Kernel
-from tiletune.kernels.dtypes import DType, parse_dtype
+from tiletune.client.placements import OnGpu, OnHost, Placement, Tuned, ordinal_of
+from tiletune.client.views import View, matrices_of
 from tiletune.kernels.errors import Refusal
-from tiletune.kernels.plan import Call, Matrix, Program
-from tiletune.kernels.problem import MAX_SIZE
+from tiletune.kernels.plan import Call
+from tiletune.kernels.problem import MAX_SIZE, Problem
 
 _CACHED_CHOICES = 1024
-# An array's address, shape and byte strides: all that choosing and launching a kernel depend on.
-View = tuple[int, tuple[int, ...], tuple[int, ...]]
+
+
+class _Request(NamedTuple):
+    """All that choosing a kernel depends on."""
+
+    views: tuple[tuple[str, View], ...]
+    activation: str | None
+    alpha: float
+    beta: float
 
 
 class Kernels:
-    """A set of tuned kernels. Each serves any M and batch for its N, K, types and layout."""
+    """A set of tuned kernels. Each serves any M and batch for its N, K, types, layout and epilogue."""
 
-    def __init__(self, kernels: Sequence[tuple[Kernel, Program]]) -> None:
-        self.records = [kernel for kernel, _ in kernels]
-        self._by_weights: dict[tuple[int, int, DType], list[Tuned]] = defaultdict(list)
-        for kernel, program in kernels:
-            self._by_weights[kernel.problem.n, kernel.problem.k, kernel.problem.dtype].append(Tuned(kernel, program))
+    def __init__(self, kernels: Sequence[Tuned]) -> None:
+        self.tuned = list(kernels)
+        self.records = [tuned.record for tuned in kernels]
+        self._by_weights: dict[tuple[int, int, str], list[Tuned]] = defaultdict(list)
+        for tuned in kernels:
+            problem = tuned.record.problem
+            self._by_weights[problem.n, problem.k, problem.dtype.array_name].append(tuned)
         self._placements: dict[int | None, Placement] = {}
         self._choose = functools.lru_cache(_CACHED_CHOICES)(self._choose_uncached)
 
-    def matmul(self, a: Any, b: Any, *, out: Any = None) -> Any:
-        """a [m,k] @ b [k,n], or [batch,m,k] @ [batch,k,n]. A transposed operand is a view, such as `w.T`.
+    def matmul(
+        self,
+        a: Any,
+        b: Any,
+        *,
+        out: Any = None,
+        bias: Any = None,
+        activation: str | None = None,
+        a_scale: Any = None,
+        b_scale: Any = None,
+        alpha: float = 1,
+        beta: float = 0,
+    ) -> Any:
+        """activation(alpha * a_scale * b_scale * (a @ b) + bias + beta * out), with a kernel tuned for just that.
 
-        CuPy arrays run on their GPU, on the current stream. numpy arrays run on the emulator, which is slow.
+        `a` is [m,k] or [batch,m,k], and `b` is [k,n] or [batch,k,n]. A transposed operand is a view, such as `w.T`.
+        s4 operands are uint8 arrays, with two values to a byte along the contiguous axis.
+
+        CuPy arrays run on their GPU, on the current stream. numpy arrays run on Vulkan, or on the emulator.
         """
-        placement = self._placement(a, b, out)
-        if a.ndim not in (2, 3) or a.shape[:-2] != b.shape[:-2] or a.ndim != b.ndim or a.shape[-1] != b.shape[-2]:
-            raise Refusal("b", f"cannot multiply {a.shape} by {b.shape}. Pass [m,k] and [k,n], or batches of both")
-        if a.dtype != b.dtype:
-            raise Refusal("b", f"a is {a.dtype} but b is {b.dtype}")
-        shape, weights = (*a.shape[:-1], b.shape[-1]), (b.shape[-1], b.shape[-2], _dtype(a.dtype))
-        if weights not in self._by_weights:
-            tuned = "; ".join(str(kernel.problem) for kernel in self.records[:10])
-            raise Refusal("b", f"no kernel was fetched for n={weights[0]}, k={weights[1]}, {weights[2]}. Here: {tuned}")
+        given = {"a": a, "b": b, "out": out, "bias": bias, "a_scale": a_scale, "b_scale": b_scale}
+        arrays = {name: array for name, array in given.items() if array is not None}
+        placement = self._placement(arrays)
+        views = {name: View.of(array, placement.address(array)) for name, array in arrays.items()}
+        x, y = views["a"].logical_shape, views["b"].logical_shape
+        if len(x) not in (2, 3) or len(y) < 2 or y[:-2] not in ((), x[:-2]) or x[-1] != y[-2]:
+            raise Refusal("b", f"cannot multiply {x} by {y}. Pass [m,k] and [k,n], or batches of them")
+        shape = (*x[:-1], y[-1] // (2 if activation == "gated_silu" else 1))
+        candidates = self._candidates(shape[-1], x[-1], views["a"].dtype)
         if out is None:
-            outputs = [tuned.record.problem.out_dtype for tuned in self._by_weights[weights]]
-            out = placement.empty(shape, (weights[2] if weights[2] in outputs else outputs[0]).numpy_name)
+            if beta:
+                raise Refusal("out", "holds the old C, so beta needs it")
+            out = placement.empty(shape, _output_type(candidates, views))
+            views["out"] = View.of(out, placement.address(out))
         elif out.shape != shape:
             raise Refusal("out", f"must have the shape {shape}, not {out.shape}")
         if out.size:
-            views = ((placement.address(array), array.shape, array.strides) for array in (a, b, out))
-            placement.launch(*self._choose(placement, weights, _dtype(out.dtype), *views))
+            placement.launch(*self._choose(placement, _Request(tuple(views.items()), activation, alpha, beta)))
         return out
 
-    def _placement(self, a: Any, b: Any, out: Any) -> Placement:
-        ordinal = _ordinal("a", a)
-        for name, array in ("b", b), ("out", out):
-            if array is not None and _ordinal(name, array) != ordinal:
+    def _candidates(self, n: int, k: int, dtype: str) -> list[Tuned]:
+        if (n, k, dtype) not in self._by_weights:
+            tuned = "; ".join(str(kernel.problem) for kernel in self.records[:10])
+            raise Refusal("b", f"no kernel was fetched for n={n}, k={k}, {dtype}. Here: {tuned}")
+        return self._by_weights[n, k, dtype]
+
+    def _placement(self, arrays: dict[str, Any]) -> Placement:
+        ordinal = ordinal_of("a", arrays["a"])
+        for name, array in arrays.items():
+            if ordinal_of(name, array) != ordinal:
                 raise Refusal(name, "is not on the same device as a")
         if ordinal not in self._placements:
-            self._placements[ordinal] = OnEmulator() if ordinal is None else OnGpu(ordinal)
+            self._placements[ordinal] = OnHost() if ordinal is None else OnGpu(ordinal)
         return self._placements[ordinal]
 
-    def _choose_uncached(
-        self, placement: Placement, weights: tuple[int, int, DType], out_dtype: DType, a: View, b: View, out: View
-    ) -> tuple[Tuned, Call]:
+    def _choose_uncached(self, placement: Placement, request: _Request) -> tuple[Tuned, Call]:
         """The kernel tuned nearest to this size, among those that can take these arrays."""
-        n, k, _ = weights
-        batch, m = (1, *out[1][:-1])[-2:]
+        views = dict(request.views)
+        (batch, m, n), k = (1, *views["out"].shape)[-3:], views["a"].logical_shape[-1]
         if max(m, batch) > MAX_SIZE:
             raise Refusal("a", f"m and batch may be at most {MAX_SIZE}")
 
-        def distance(tuned: Tuned) -> float:
-            return abs(math.log(tuned.record.problem.m / m)) + abs(math.log(tuned.record.problem.batch / batch))
+        def distance(tuned: Tuned) -> tuple[bool, float]:
+            problem, chosen = tuned.record.problem, tuned.serves is not None and m in tuned.serves
+            return not chosen, abs(math.log(problem.m / m)) + abs(math.log(problem.batch / batch))
 
         refusals = []
-        for tuned in sorted(self._by_weights[weights], key=distance):
-            problem = tuned.record.problem
+        for tuned in sorted(self._candidates(n, k, views["a"].dtype), key=distance):
+            problem = tuned.record.problem.resized(m=m, batch=batch)
             try:
-                if problem.out_dtype != out_dtype:
-                    raise Refusal("out", f"is {out_dtype}, but the kernel writes {problem.out_dtype}")
-                inputs = (
-                    _matrix("a", a, problem.trans_a, problem.dtype),
-                    _matrix("b", b, problem.trans_b, problem.dtype),
-                )
-                call = Call(m, n, k, batch, *inputs, _matrix("out", out, False, out_dtype))
-                _check_apart(call)
-                tuned.program.plan.check_call(call)
-                placement.check(tuned.record)
+                _check_epilogue(problem, request)
+                call = Call._make((m, n, k, batch, *matrices_of(problem, views), request.alpha, request.beta))
+                placement.check(tuned, call)
                 return tuned, call
             except Refusal as refusal:
                 refusals.append(refusal)
         raise refusals[0]
 
 
-@functools.cache
-def _dtype(dtype: np.dtype[Any]) -> DType:
-    try:
-        return parse_dtype(dtype)
-    except ValueError as error:
-        raise Refusal("dtype", str(error)) from None
+def _output_type(candidates: list[Tuned], views: dict[str, View]) -> str:
+    """That of the bias, or else of A, where a kernel writes it."""
+    outputs = [tuned.record.problem.out_dtype.array_name for tuned in candidates]
+    wanted = views.get("bias", views["a"]).dtype
+    return wanted if wanted in outputs else outputs[0]
 
 
-def _ordinal(name: str, array: Any) -> int | None:
-    """The array's GPU, or None for the host."""
-    if isinstance(array, np.ndarray):
-        return None
-    if type(array).__module__.partition(".")[0] != "cupy":
-        raise Refusal(name, f"is a {type(array).__name__}; pass a CuPy or a numpy array")
-    return int(array.device.id)
-
-
-def _matrix(name: str, view: View, transposed: bool, dtype: DType) -> Matrix:
-    address, shape, strides = view
-    (batch, rows, columns), (batch_pitch, pitch, step) = (1, *shape)[-3:], (0, *strides)[-3:]
-    if transposed:
-        rows, columns, pitch, step = columns, rows, step, pitch
-    row_bytes = dtype.size_bytes(columns)
-    # An axis of length 1 may report any stride.
-    pitch = pitch if rows > 1 else row_bytes
-    batch_pitch = batch_pitch if batch > 1 else rows * pitch
-    if (columns > 1 and step != dtype.size_bytes()) or pitch < row_bytes or batch_pitch < rows * pitch:
-        layout = "the transpose of a row-major array, such as w.T" if transposed else "a row-major array"
-        raise Refusal(name, f"has the strides {strides}, but the kernel was tuned for {layout}")
-    return Matrix(address, rows, row_bytes, pitch, batch_pitch)
-
-
-def _check_apart(call: Call) -> None:
-    def end(matrix: Matrix) -> int:
-        return (
-            matrix.address + (call.batch - 1) * matrix.batch_pitch + (matrix.rows - 1) * matrix.pitch + matrix.row_bytes
-        )
-
-    if any(operand.address < end(call.c) and call.c.address < end(operand) for operand in (call.a, call.b)):
-        raise Refusal("out", "overlaps a or b")
+def _check_epilogue(problem: Problem, request: _Request) -> None:
+    if request.activation != problem.activation:
+        raise Refusal("activation", f"is {request.activation}, but the kernel applies {problem.activation}")
+    for name, value, neutral in ("alpha", request.alpha, 1), ("beta", request.beta, 0):
+        if value != neutral and not getattr(problem, name):
+            raise Refusal(name, f"is {value}, but the kernel has none. Tune with {name} set")
+        if problem.out_dtype.is_integer and (value % 1 or abs(value) > 1 << 24):
+            raise Refusal(name, f"must be a whole number up to 2^24 for an s32 result, not {value}")

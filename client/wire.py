@@ -14,8 +14,9 @@ from tiletune.kernels.plan import LaunchPlan
 from tiletune.kernels.problem import Problem
 from tiletune.kernels.record import Record
 from tiletune.kernels.schedule import Factors, Schedule
-from tiletune.kernels.support import legal_schedules, usable_intrinsics
+from tiletune.kernels.support import check_tunable
 from tiletune.kernels.targets import Pool, Target
+from tiletune.kernels.verification import Checked
 
 MAX_PROBLEMS = 1000
 MAX_TRIALS = 1000
@@ -93,9 +94,7 @@ class JobRequest(Record):
         """Refuses the request unless every problem can be tuned for the target."""
         for index, problem in enumerate(self.problems):
             try:
-                usable_intrinsics(problem, target, self.intrinsic)
-                if self.schedule:
-                    legal_schedules(problem, target, self.intrinsic, self.schedule)
+                check_tunable(problem, target, self.intrinsic, self.schedule)
             except Refusal as error:
                 if error.field in Problem.model_fields:
                     raise Refusal(f"problems.{index}.{error.field}", error.reason) from None
@@ -126,6 +125,7 @@ class Finding(Reply):
     vendor_time_us: float | None = Field(default=None, gt=0, description="The vendor library's best candidate.")
     vendor_rank: int | None = Field(default=None, ge=0, description="That candidate's place in the library's list.")
     driver: int | None = None
+    checks: tuple[Checked, ...] = Field(default=(), description="The comparisons with numpy that it passed.")
     plan: LaunchPlan
     build: Build
 

@@ -10,9 +10,10 @@ class Build(Record):
 
     architecture: str
     compiler: str
-    min_driver: int = Field(description="As the CUDA driver reports its version: 13000 is 13.0.")
-    registers: int
-    spill_bytes: int
+    min_driver: int = Field(description="1000 x major + 10 x minor, of CUDA, ROCm or Vulkan: 13000 is 13.0.")
+    registers: int | None = Field(description="Per thread. Null on Vulkan, where the driver allocates them.")
+    spill_bytes: int | None
+    static_shared_bytes: int = Field(default=0, description="Shared memory that the binary itself declares.")
 
 
 class Binary(Record):

@@ -26,10 +26,25 @@ class DType(StrEnum):
         return _TYPES[self][1]
 
     @property
+    def array_name(self) -> str:
+        """That of an array that holds it as a device does."""
+        return "uint8" if self == DType.S4 else self.numpy_name
+
+    @property
+    def is_integer(self) -> bool:
+        return self.startswith("s")
+
+    @property
+    def is_fp8(self) -> bool:
+        return self.startswith("e")
+
+    @property
+    def accumulator(self) -> "DType":
+        return DType.S32 if self.is_integer else DType.F32
+
+    @property
     def default_output(self) -> "DType":
-        if self in (DType.S8, DType.S4, DType.S32):
-            return DType.S32
-        return DType.BF16 if self.bits == 8 else self
+        return DType.S32 if self.is_integer else DType.BF16 if self.is_fp8 else self
 
     def size_bytes(self, count: int = 1) -> int:
         return -(-count * self.bits // 8)

@@ -9,6 +9,7 @@ are XORed. For the accumulator of mma.m16n8k16:
 Lane 5 (bits 0 and 2) starts at (1,2), so its four elements are (1,2), (1,3), (9,2) and (9,3).
 """
 
+import functools
 from dataclasses import dataclass
 
 Step = tuple[int, int]
@@ -39,5 +40,30 @@ class Layout:
         held = {self.position(lane, element) for lane in range(self.lanes) for element in range(self.elements)}
         return held == {(row, column) for row in range(rows) for column in range(columns)}
 
+    @functools.cache  # noqa: B019  (layouts live as long as the catalogue)
     def transposed(self) -> "Layout":
         return Layout(tuple((c, r) for r, c in self.lane_bits), tuple((c, r) for r, c in self.element_bits))
+
+    def run(self, axis: int) -> int:
+        """How many of a lane's consecutive elements are neighbours down a column (axis 0) or along a row (axis 1)."""
+        count = 1
+        for step in self.element_bits:
+            if step != ((0, count) if axis else (count, 0)):
+                break
+            count *= 2
+        return count
+
+
+def down(first: int, end: int) -> tuple[Step, ...]:
+    """Steps of first, 2 x first... rows, while they are less than `end`."""
+    return tuple((1 << bit, 0) for bit in range(first.bit_length() - 1, end.bit_length() - 1))
+
+
+def across(first: int, end: int) -> tuple[Step, ...]:
+    return tuple((0, step) for step, _ in down(first, end))
+
+
+@functools.cache
+def quads(rows: int, columns: int, run: int) -> Layout:
+    """NVIDIA's pattern: four lanes share a row and hold `run` neighbours each; it repeats down, and then across."""
+    return Layout(across(run, 4 * run) + down(1, 8), across(1, run) + down(8, rows) + across(4 * run, columns))

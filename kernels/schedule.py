@@ -15,6 +15,7 @@ class Schedule(Record):
     tile_k: int
     warps_m: int = Field(description="Warps that share one tile, along its rows.")
     warps_n: int = 1
+    lanes: int = Field(default=32, description="Threads in a warp, wave or subgroup.")
     stages: int = Field(description="K tiles held in shared memory.")
     split_k: int = 1
     band: int = Field(default=8, description="Tile rows walked together, so that neighbours share operands in L2.")
@@ -24,7 +25,10 @@ class Schedule(Record):
     cluster_n: int = 1
     a_vector_bytes: int = Field(default=16, description="The width of a load, and so the alignment that it needs.")
     b_vector_bytes: int = 16
-    store: Literal["tma", "pair", "scalar"] = "scalar"
+    pack_a: bool = Field(default=False, description="A pre-pass copies A into aligned rows along K.")
+    pack_b: bool = False
+    copy_async: bool = Field(default=True, description="False where tiles reach shared memory through registers.")
+    store: Literal["tma", "staged", "pair", "scalar"] = "scalar"
 
     @property
     def cluster(self) -> int:
@@ -33,7 +37,7 @@ class Schedule(Record):
     @property
     def accumulators(self) -> int:
         """Per thread."""
-        return self.tile_m * self.tile_n // (32 * self.warps_m * self.warps_n)
+        return self.tile_m * self.tile_n // (self.lanes * self.warps_m * self.warps_n)
 
     def __str__(self) -> str:
         words = [f"{self.tile_m}x{self.tile_n}x{self.tile_k}", f"{self.warps_m}x{self.warps_n} warps"]
@@ -42,7 +46,7 @@ class Schedule(Record):
             words.append(f"cluster {self.cluster_m}x{self.cluster_n}")
         if self.split_k > 1:
             words.append(f"split-K {self.split_k}")
-        words += [flag for flag in ("pingpong", "swap") if getattr(self, flag)]
+        words += [flag for flag in ("pingpong", "swap", "pack_a", "pack_b") if getattr(self, flag)]
         return ", ".join([*words, f"{self.store} store"])
 
 

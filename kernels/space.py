@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import Protocol
 
-from tiletune.kernels.families import hopper, warp
+from tiletune.kernels.families import coopmat, hopper, warp
 from tiletune.kernels.families.tiling import Footprint
-from tiletune.kernels.intrinsics import INTRINSICS, Intrinsic
+from tiletune.kernels.intrinsics import Intrinsic, intrinsic
 from tiletune.kernels.plan import LaunchPlan, Program
 from tiletune.kernels.problem import Problem
 from tiletune.kernels.schedule import Schedule
@@ -14,12 +14,12 @@ from tiletune.kernels.targets import Target
 
 class Family(Protocol):
     def schedules(self, record: Intrinsic, problem: Problem, target: Target) -> Iterator[Schedule]: ...
-    def footprint(self, problem: Problem, schedule: Schedule) -> Footprint: ...
+    def footprint(self, record: Intrinsic, problem: Problem, schedule: Schedule) -> Footprint: ...
     def source(self, record: Intrinsic, problem: Problem, schedule: Schedule) -> str: ...
-    def plan(self, problem: Problem, schedule: Schedule) -> LaunchPlan: ...
+    def plan(self, record: Intrinsic, problem: Problem, schedule: Schedule) -> LaunchPlan: ...
 
 
-FAMILIES: dict[str, Family] = {"warp": warp, "hopper": hopper}
+FAMILIES: dict[str, Family] = {"warp": warp, "hopper": hopper, "coopmat": coopmat}
 
 
 def schedules_of(record: Intrinsic, problem: Problem, target: Target) -> Iterator[Schedule]:
@@ -27,11 +27,12 @@ def schedules_of(record: Intrinsic, problem: Problem, target: Target) -> Iterato
 
 
 def footprint(problem: Problem, schedule: Schedule) -> Footprint:
-    return FAMILIES[INTRINSICS[schedule.intrinsic].family].footprint(problem, schedule)
+    record = intrinsic(schedule.intrinsic)
+    return FAMILIES[record.family].footprint(record, problem, schedule)
 
 
 def generate(problem: Problem, schedule: Schedule) -> Program:
     """The program has no binary yet."""
-    record = INTRINSICS[schedule.intrinsic]
+    record = intrinsic(schedule.intrinsic)
     family = FAMILIES[record.family]
-    return Program(plan=family.plan(problem, schedule), source=family.source(record, problem, schedule))
+    return Program(plan=family.plan(record, problem, schedule), source=family.source(record, problem, schedule))

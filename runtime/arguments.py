@@ -1,48 +1,59 @@
-"""Turns a plan and a call into the array of argument pointers that a launch takes."""
+"""Turns a plan and a call into the arguments of its launches."""
 
+import ctypes
 import struct
 from collections.abc import Callable
 from typing import NamedTuple
 
-import numpy as np
-
 from tiletune.kernels.formula import evaluate
-from tiletune.kernels.plan import Call, LaunchPlan, Matrix, TensorMap
+from tiletune.kernels.plan import Call, Coefficient, Launch, LaunchPlan, TensorMap, Workspace
 
-_FORMATS = {"i32": "i", "u64": "Q", "tensor_map": "128x"}
-# Each argument gets a slot this large and this aligned. The driver wants a tensor map on a 64-byte boundary.
-_SLOT_BYTES = 128
-
-EncodeTensorMap = Callable[[int, TensorMap, Matrix, int], None]
+_FORMATS = {"i32": "i", "f32": "f", "u64": "Q", "tensor_map": "128x"}
+_MAP_ALIGNMENT_BYTES = 64  # what the driver asks for
 
 
-class Workspace(NamedTuple):
-    """Addresses of a plan's scratch memory."""
+class Tensor(NamedTuple):
+    """The values of a tensor map's formulas."""
 
-    partials: int = 0
-    counters: int = 0
+    address: int
+    sizes: list[int]
+    pitches: list[int]
+
+
+EncodeTensorMap = Callable[[int, TensorMap, Tensor], None]
 
 
 class Arguments(NamedTuple):
+    launch: Launch
     blocks: int
-    address: int  # of the array of pointers
+    packed: memoryview  # the values in order, each on its own alignment
+    pointers: "ctypes.Array[ctypes.c_void_p]"  # to each of them
     sizes: list[int]
-    memory: object  # keeps the addresses valid
 
 
-def bind(plan: LaunchPlan, call: Call, workspace: Workspace, resident: int, encode: EncodeTensorMap) -> Arguments:
-    plan.check_call(call)
-    values = call.values | workspace._asdict() | {"resident": resident}
-    count = len(plan.arguments)
-    memory = np.zeros((count + 1) * _SLOT_BYTES + count * 8, np.uint8)
-    base = memory.ctypes.data
-    first = -base % _SLOT_BYTES
-    offsets = range(first, first + count * _SLOT_BYTES, _SLOT_BYTES)
-    for offset, argument in zip(offsets, plan.arguments, strict=True):
-        if isinstance(argument, TensorMap):
-            encode(base + offset, argument, getattr(call, argument.matrix), call.batch)
-        else:
-            struct.pack_into(_FORMATS[argument.type], memory.data, offset, evaluate(argument.value, values))
-    struct.pack_into(f"{count}Q", memory.data, offsets.stop, *(base + offset for offset in offsets))
-    sizes = [struct.calcsize(_FORMATS[argument.type]) for argument in plan.arguments]
-    return Arguments(evaluate(plan.blocks, values), base + offsets.stop, sizes, memory)
+def bind(
+    plan: LaunchPlan, call: Call, workspace: Workspace, resident: int = 1, encode: EncodeTensorMap | None = None
+) -> list[Arguments]:
+    values = plan.values(call, workspace, resident)
+
+    def bound(launch: Launch) -> Arguments:
+        sizes = [struct.calcsize(_FORMATS[argument.type]) for argument in launch.arguments]
+        memory = ctypes.create_string_buffer(2 * sum(sizes) + _MAP_ALIGNMENT_BYTES)
+        base = ctypes.addressof(memory)
+        start = offset = -base % _MAP_ALIGNMENT_BYTES
+        pointers = (ctypes.c_void_p * len(sizes))()
+        for index, (argument, size) in enumerate(zip(launch.arguments, sizes, strict=True)):
+            offset += -(base + offset) % min(size, _MAP_ALIGNMENT_BYTES)
+            pointers[index] = base + offset
+            if isinstance(argument, TensorMap):
+                assert encode
+                extents, pitches = ([evaluate(f, values) for f in part] for part in (argument.sizes, argument.pitches))
+                encode(base + offset, argument, Tensor(evaluate(argument.address, values), extents, pitches))
+            else:
+                is_float = isinstance(argument, Coefficient)
+                value = getattr(call, argument.value) if is_float else evaluate(argument.value, values)
+                struct.pack_into(_FORMATS[argument.type], memory, offset, value)
+            offset += size
+        return Arguments(launch, evaluate(launch.blocks, values), memoryview(memory)[start:offset], pointers, sizes)
+
+    return [bound(launch) for launch in plan.launches]

@@ -2,15 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol, runtime_checkable
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tiletune.kernels.errors import TiletuneError
-from tiletune.kernels.plan import Call, Program
+from tiletune.kernels.plan import Call, Program, Workspace
 from tiletune.kernels.problem import Problem
-from tiletune.runtime.arguments import Workspace
+from tiletune.kernels.targets import Target
 
 Bytes = NDArray[np.uint8]
 Replay = Callable[[], None]
@@ -19,6 +19,15 @@ ALIGNMENT_BYTES = 256
 
 class DeviceFault(TiletuneError):
     """A launch failed. A GPU's context is unusable afterwards."""
+
+
+class Found(NamedTuple):
+    """A device of this machine."""
+
+    ordinal: int
+    uuid: str
+    driver: int  # as `Build.min_driver` counts
+    target: Target
 
 
 @dataclass(frozen=True)
@@ -33,7 +42,7 @@ class Buffer:
 class Launcher(Protocol):
     """One of our kernels, or one of the vendor library's."""
 
-    def workspace_bytes(self, call: Call) -> tuple[int, int]: ...
+    def workspace_bytes(self, call: Call, /) -> tuple[int, int]: ...
     def launch(self, call: Call, workspace: Workspace) -> None: ...
 
 

@@ -1,18 +1,16 @@
 """Times kernels as they run in a model: back to back in a graph, on random data that is not in L2."""
 
+import itertools
 import math
 import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from tiletune.kernels.formula import cdiv
-from tiletune.kernels.plan import Call
+from tiletune.kernels.plan import Call, Workspace
 from tiletune.kernels.problem import Problem
 from tiletune.kernels.record import Record
-from tiletune.runtime.arguments import Workspace
-from tiletune.runtime.datasets import Operands
+from tiletune.runtime.datasets import Operands, stored_bytes
 from tiletune.runtime.device import ALIGNMENT_BYTES, Launcher, Replay, TimedDevice
 
 _ROTATED_L2S = 3
@@ -49,31 +47,32 @@ class Stopwatch:
         self, problem: Problem, operands: Operands, device: TimedDevice, l2_bytes: int, guess_us: float
     ) -> None:
         self._device = device
-        sizes = [cdiv(problem.batch * s.rows * s.row_bytes, ALIGNMENT_BYTES) * ALIGNMENT_BYTES for s in problem.storage]
-        set_bytes = sum(sizes)
+        sizes = (cdiv(each.size_bytes, ALIGNMENT_BYTES) * ALIGNMENT_BYTES for each in problem.storage.values())
+        *offsets, set_bytes = itertools.accumulate(sizes, initial=0)
         wanted = cdiv(_ROTATED_L2S * l2_bytes, set_bytes)
         sets = min(wanted, _MAX_OPERAND_SETS)
         self._arena = device.allocate(sets * set_bytes)
         starts = range(self._arena.address, self._arena.address + sets * set_bytes, set_bytes)
-        device.write(starts[0], operands.a.view(np.uint8))
-        device.write(starts[0] + sizes[0], operands.b.view(np.uint8))
+        addresses = [{name: start + at for name, at in zip(problem.storage, offsets, strict=True)} for start in starts]
+        for name, array in operands.arrays.items():
+            device.write(addresses[0][name], stored_bytes(array))
         for start in starts[1:]:
-            device.copy(start, starts[0], sizes[0] + sizes[1])
-        calls = [Call.packed(problem, (start, start + sizes[0], start + sizes[0] + sizes[1])) for start in starts]
+            device.copy(start, starts[0], set_bytes)
+        calls = [Call.packed(problem, each)._replace(alpha=operands.alpha, beta=operands.beta) for each in addresses]
         self._calls = calls * math.ceil(_GRAPH_US / guess_us / sets)
         # Tiny operands would take thousands of sets to overflow L2, so it is overwritten before each graph instead.
         self._evictor = device.allocate(2 * l2_bytes) if sets < wanted else None
-        self.graph_s = len(self._calls) * guess_us / 1e6
+        self.launches = len(self._calls)  # in one graph
 
     def enter(self, kernel: Launcher) -> Runner:
-        partials, counters = (self._device.allocate(size) for size in kernel.workspace_bytes(self._calls[0]))
+        scratch, counters = (self._device.allocate(size) for size in kernel.workspace_bytes(self._calls[0]))
         self._device.fill(counters.address, counters.size_bytes, 0)
 
         def launch_all() -> None:
             for call in self._calls:
-                kernel.launch(call, Workspace(partials.address, counters.address))
+                kernel.launch(call, Workspace(scratch.address, counters.address))
 
-        return Runner(self._device.record(launch_all), len(self._calls), (kernel, partials, counters))
+        return Runner(self._device.record(launch_all), len(self._calls), (kernel, scratch, counters))
 
     def race(self, runners: Sequence[Runner], rounds: int) -> list[Timing]:
         """The runners take turns, so that drifting clocks and heat reach all alike. The first round is a warm-up."""

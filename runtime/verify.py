@@ -5,10 +5,10 @@ from functools import cached_property
 import numpy as np
 
 from tiletune.kernels.errors import WrongResult
-from tiletune.kernels.plan import Call
+from tiletune.kernels.plan import Call, Workspace
 from tiletune.kernels.problem import Problem
+from tiletune.kernels.verification import Checked, Data
 from tiletune.runtime import datasets, reference
-from tiletune.runtime.arguments import Workspace
 from tiletune.runtime.datasets import Array, Operands
 from tiletune.runtime.device import Bytes, Device, Launcher
 from tiletune.runtime.reference import Check
@@ -42,18 +42,18 @@ class Verifier:
 
     def __init__(self, problem: Problem, device: Device, row_padding: int = 0) -> None:
         self.problem, self._device = problem, device
-        layouts = Call.packed(problem, row_padding=row_padding)[-3:]
-        self._buffers = [
-            _Guarded(device, name, problem.batch * matrix.batch_pitch)
-            for name, matrix in zip("ABC", layouts, strict=True)
-        ]
-        self.call = Call.packed(problem, tuple(buffer.address for buffer in self._buffers), row_padding)
+        layouts = Call.packed(problem, row_padding=row_padding).matrices
+        self._buffers = {
+            name: _Guarded(device, name.upper(), storage.batch * storage.rows * layouts[name].pitch)
+            for name, storage in problem.storage.items()
+        }
+        self.call = Call.packed(problem, {name: each.address for name, each in self._buffers.items()}, row_padding)
         self._on_device: Operands | None = None
-        self._known_good: Bytes | None = None
+        self._known_good: tuple[Bytes, Checked] | None = None
 
     @cached_property
     def random_operands(self) -> Operands:
-        return datasets.random_values(self.problem)
+        return datasets.random_values(self.problem, sparse=datasets.has_narrow_sums(self.problem))
 
     @cached_property
     def _integers(self) -> tuple[Operands, Check]:
@@ -64,53 +64,57 @@ class Verifier:
     def _check_random(self) -> Check:
         return reference.within_rounding(self.problem, self.random_operands)
 
-    def screen(self, kernel: Launcher) -> None:
+    def screen(self, kernel: Launcher) -> Checked:
         """The quick check: every element of a small-integer product must be exact."""
         operands, check = self._integers
         output = self.run(kernel, operands)
-        if self._known_good is None or not _same_bytes(output, self._known_good):
-            self._judge("small integers", output, check)
-            self._known_good = output
+        if self._known_good is None or not _same_bytes(output, self._known_good[0]):
+            self._known_good = output, self._judge("small integers", output, check)
+        return self._known_good[1]
 
-    def verify(self, kernel: Launcher) -> None:
+    def verify(self, kernel: Launcher) -> list[Checked]:
         """Everything that a kernel must pass before it is stored."""
-        self.screen(kernel)
+        integers = self.screen(kernel)
         output = self.run(kernel, self.random_operands)
-        self._judge("random values", output, self._check_random)
+        random = self._judge("random values", output, self._check_random)
         if not _same_bytes(output, self.run(kernel, self.random_operands)):
             raise WrongResult("a repeated launch gave different bytes")
-        self._judge("cancelling sums", self.run(kernel, datasets.cancelling(self.problem)), reference.all_zero)
+        output = self.run(kernel, datasets.cancelling(self.problem))
+        return [integers, random, self._judge("cancelling sums", output, reference.all_zero)]
 
     def run(self, kernel: Launcher, operands: Operands) -> Bytes:
-        """One launch into a poisoned C, whose bytes it returns."""
-        a, b, c = self._buffers
-        if self._on_device is not operands:
-            self._device.write(a.address, _padded(operands.a, self.call.a.pitch))
-            self._device.write(b.address, _padded(operands.b, self.call.b.pitch))
-            self._on_device = operands
+        """One launch into a C that is poisoned, unless the operands have an old one. Returns its bytes."""
+        c, call = self._buffers["c"], self.call._replace(alpha=operands.alpha, beta=operands.beta)
         self._device.fill(c.address, c.size_bytes, POISON)
-        partial_bytes, counter_bytes = kernel.workspace_bytes(self.call)
-        partials = _Guarded(self._device, "the partial sums", partial_bytes)
+        for name, array in operands.arrays.items():
+            if name == "c" or self._on_device is not operands:
+                self._device.write(self._buffers[name].address, _padded(array, call.matrices[name].pitch))
+        self._on_device = operands
+        scratch_bytes, counter_bytes = kernel.workspace_bytes(call)
+        scratch = _Guarded(self._device, "the scratch memory", scratch_bytes)
         counters = _Guarded(self._device, "the counters", counter_bytes, byte=0)
-        kernel.launch(self.call, Workspace(partials.address, counters.address))
-        for buffer in *self._buffers, partials, counters:
+        kernel.launch(call, Workspace(scratch.address, counters.address))
+        for buffer in *self._buffers.values(), scratch, counters:
             buffer.check_guards()
         if counters.read().any():
             raise WrongResult("the counters were not left at zero, so the next launch would be wrong")
         return c.read()
 
-    def _judge(self, data: str, output: Bytes, check: Check) -> None:
+    def _judge(self, data: Data, output: Bytes, check: Check) -> Checked:
         rows = output.reshape(self.problem.batch, self.problem.m, self.call.c.pitch)
         try:
             if (rows[..., self.call.c.row_bytes :] != POISON).any():
                 raise WrongResult("memory between the rows of C was overwritten")
-            check(rows[..., : self.call.c.row_bytes].view(datasets.numpy_dtype(self.problem.out_dtype)))
-        except WrongResult as error:
-            raise WrongResult(f"on {data} at {self.problem}: {error}") from None
+            error, tolerance = check(
+                rows[..., : self.call.c.row_bytes].view(datasets.numpy_dtype(self.problem.out_dtype))
+            )
+        except WrongResult as wrong:
+            raise WrongResult(f"on {data} at {self.problem}: {wrong}") from None
+        return Checked(data=data, problem=self.problem, error=error, tolerance=tolerance)
 
 
 def _padded(operand: Array, pitch: int) -> Bytes:
-    rows = operand.view(np.uint8)
+    rows = datasets.stored_bytes(operand)
     padding = pitch - rows.shape[2]
     return np.pad(rows, ((0, 0), (0, 0), (0, padding)), constant_values=POISON) if padding else rows
 

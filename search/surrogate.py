@@ -26,7 +26,7 @@ _LOG2_WEIGHTS = {
     "cluster_m": 0.4,
     "cluster_n": 0.4,
 }
-_CATEGORY_WEIGHTS = {"intrinsic": 2.0, "swap": 0.7, "pingpong": 0.5, "store": 0.3}
+_CATEGORY_WEIGHTS = {"intrinsic": 2.0, "swap": 0.7, "pingpong": 0.5, "store": 0.3, "pack_a": 1.0, "pack_b": 1.0}
 
 
 class Surrogate:

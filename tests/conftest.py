@@ -5,14 +5,21 @@ from pathlib import Path
 import pytest
 
 from tests.services import running_service
+from tests.tools import lavapipe_environment, missing
 from tiletune.client.api import Client
-from tiletune.runtime.cuda.device import CudaDevice
-from tiletune.runtime.cuda.driver import local_gpus
+from tiletune.kernels.compilers import shaderc
+from tiletune.kernels.targets import Pool
 from tiletune.runtime.emulator.device import Emulator
+from tiletune.runtime.pools import open_device, survey
 
 # Shared by every test and kept between runs; it is keyed by content, so nothing in it can be stale.
 CACHE = Path(__file__).parents[1] / "build" / "test-cache"
-gpus = functools.cache(local_gpus)
+NO_GPU = {"CUDA_VISIBLE_DEVICES": "", "ROCR_VISIBLE_DEVICES": "", "VK_DRIVER_FILES": os.devnull}
+
+
+@functools.cache
+def gpu_pool():
+    return next((pool for pool in (Pool.CUDA, Pool.ROCM) if survey(pool).found), None)
 
 
 def pytest_configure():
@@ -22,8 +29,8 @@ def pytest_configure():
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and not gpus():
-        pytest.skip("needs an NVIDIA GPU")
+    if item.get_closest_marker("gpu") and not gpu_pool():
+        pytest.skip("needs an NVIDIA or AMD GPU")
 
 
 @pytest.fixture(autouse=True)
@@ -35,7 +42,8 @@ def home(tmp_path, monkeypatch):
 @pytest.fixture
 def no_gpu(monkeypatch):
     """Hides any GPU from the processes that the test starts."""
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    for name, value in NO_GPU.items():
+        monkeypatch.setenv(name, value)
 
 
 @pytest.fixture(scope="session")
@@ -45,7 +53,7 @@ def emulator():
 
 @pytest.fixture(scope="session")
 def gpu():
-    return CudaDevice.exclusive(0)
+    return open_device(gpu_pool(), 0)
 
 
 @pytest.fixture(params=["emulator", pytest.param("gpu", marks=pytest.mark.gpu)])
@@ -55,9 +63,25 @@ def device(request):
 
 
 @pytest.fixture(scope="session")
+def lavapipe(tmp_path_factory):
+    """Mesa's Vulkan driver for the CPU, under the validation layers. Anything that they report fails the session."""
+    report = tmp_path_factory.mktemp("vulkan") / "validation.txt"
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in lavapipe_environment(report).items():
+            patch.setenv(name, value)
+        survey.cache_clear()
+        if [found.target.lanes for found in survey(Pool.VULKAN).found] != [8]:
+            missing("lavapipe with subgroups of 8")
+        device = open_device(Pool.VULKAN, 0)
+        shaderc.version(device.target.architecture)  # loads it while VULKAN_SDK is set
+    yield device
+    assert report.read_text() == ""
+
+
+@pytest.fixture(scope="session")
 def service(tmp_path_factory):
-    """`tiletune serve` with its emulator worker."""
-    with running_service(tmp_path_factory.mktemp("service"), CUDA_VISIBLE_DEVICES="") as running:
+    """`tiletune serve` with its emulator workers."""
+    with running_service(tmp_path_factory.mktemp("service"), **NO_GPU) as running:
         yield running
 
 

@@ -46,7 +46,8 @@ def running_service(home, *arguments, **environment):
     with started("serve", "--port", "0", *arguments, TILETUNE_HOME=str(home), **environment) as process:
         service = Service(process.stdout.readline().split()[-1], home, process)
         if "--no-workers" not in arguments:
-            eventually(lambda: any(worker["live"] for worker in httpx.get(f"{service.url}/v1/workers").json()["items"]))
+            count = next(line for line in process.stdout if line.startswith("Workers:")).count(",") + 1
+            eventually(lambda: sum(w["live"] for w in httpx.get(f"{service.url}/v1/workers").json()["items"]) >= count)
         yield service
 
 

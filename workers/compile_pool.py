@@ -6,7 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 from tiletune.kernels.binary import Binary
-from tiletune.kernels.nvrtc import compile_cached
+from tiletune.kernels.compilers import compile_cached
 from tiletune.workers.sandbox import Sandbox
 
 _TIMEOUT_S = 60

@@ -12,6 +12,8 @@ from tiletune.kernels.record import Record
 from tiletune.kernels.reduction import ragged, reduced
 from tiletune.kernels.schedule import Schedule
 from tiletune.kernels.targets import Target
+from tiletune.kernels.verification import Checked
+from tiletune.runtime.datasets import random_values
 from tiletune.runtime.device import Device, DeviceFault, Launcher, TimedDevice
 from tiletune.runtime.emulator.build import load_machine
 from tiletune.runtime.emulator.device import Emulator
@@ -25,7 +27,7 @@ _CONTENDER_RATIO = 1.15  # slower than this beside the best, and a candidate get
 class Station(Record):
     """A real device: the function that opens it, and what else a worker needs to know."""
 
-    opener: str = "tiletune.runtime.cuda.device:CudaDevice.exclusive"
+    opener: str = "tiletune.runtime.pools:open_device"
     ordinal: int
     uuid: str
     driver: int
@@ -34,6 +36,7 @@ class Station(Record):
 
 class Setup(Record):
     station: Station | None  # None: the emulator
+    architecture: str
     problem: Problem
     guess_us: float
     cache: Path
@@ -44,7 +47,7 @@ class _Session:
         assert setup.station
         self.device = _open(setup.station)
         self.verifier = Verifier(setup.problem, self.device)
-        operands, l2_bytes = self.verifier.random_operands, setup.station.target.l2_bytes
+        operands, l2_bytes = random_values(setup.problem), setup.station.target.l2_bytes
         self.stopwatch = Stopwatch(setup.problem, operands, self.device, l2_bytes, setup.guess_us)
 
     @functools.cached_property
@@ -57,7 +60,7 @@ _session = functools.lru_cache(maxsize=1)(_Session)
 
 @functools.cache
 def _open(station: Station) -> TimedDevice:
-    device: TimedDevice = pkgutil.resolve_name(station.opener)(station.ordinal)
+    device: TimedDevice = pkgutil.resolve_name(station.opener)(station.target.pool, station.ordinal)
     return device
 
 
@@ -73,16 +76,15 @@ def release() -> None:
     _session.cache_clear()
 
 
-def verify(setup: Setup, program: Program, schedule: Schedule) -> None:
+def verify(setup: Setup, program: Program, schedule: Schedule) -> list[Checked]:
     device: Device
     if setup.station:
         device, verifier = _session(setup).device, _session(setup).verifier
     else:
-        device = Emulator(setup.cache)
+        device = Emulator(setup.cache, setup.architecture)
         verifier = Verifier(reduced(setup.problem, schedule), device)
     kernel = device.load(program)
-    verifier.verify(kernel)
-    Verifier(ragged(setup.problem, schedule), device).screen(kernel)
+    return [*verifier.verify(kernel), Verifier(ragged(setup.problem, schedule), device).screen(kernel)]
 
 
 def measure(setup: Setup, program: Program, best_us: float | None) -> Timing:
@@ -100,6 +102,8 @@ def measure(setup: Setup, program: Program, best_us: float | None) -> Timing:
 def choose_vendor(setup: Setup) -> int:
     """The rank of the library's fastest candidate that passes the same verification as ours."""
     session = _session(setup)
+    if not session.vendor_kernels:
+        raise TiletuneError("it has no kernel for these types, layout and epilogue")
     runners = {}
     for rank, kernel in enumerate(session.vendor_kernels):
         try:
@@ -107,7 +111,7 @@ def choose_vendor(setup: Setup) -> int:
         except DeviceFault:  # its heuristic may offer an algorithm that then refuses the problem
             continue
     timings = dict(zip(runners, session.stopwatch.race(list(runners.values()), _QUICK_ROUNDS + 1), strict=True))
-    reason = "it offers no algorithm"
+    reason = "none of its algorithms would run"
     for rank in sorted(timings, key=lambda rank: timings[rank].time_us):
         try:
             session.verifier.verify(session.vendor_kernels[rank])
@@ -117,12 +121,14 @@ def choose_vendor(setup: Setup) -> int:
     raise TiletuneError(reason)
 
 
-def race(setup: Setup, programs: list[Program], vendor_rank: int | None, duration_s: float) -> list[Timing]:
+def race(
+    setup: Setup, programs: list[Program], vendor_rank: int | None, duration_s: float, guess_us: float
+) -> list[Timing]:
     """The vendor's timing, if it runs, comes last."""
     session = _session(setup)
     kernels = [session.device.load(program) for program in programs]
     if vendor_rank is not None:
         kernels.append(session.vendor_kernels[vendor_rank])
-    rounds = int(duration_s / (len(kernels) * session.stopwatch.graph_s))
+    rounds = int(duration_s * 1e6 / (len(kernels) * session.stopwatch.launches * guess_us))
     runners = [session.stopwatch.enter(kernel) for kernel in kernels]
     return session.stopwatch.race(runners, min(max(rounds, _QUICK_ROUNDS + 1), _MAX_RACE_ROUNDS))

@@ -1,17 +1,23 @@
-"""What this machine can work with: its GPUs, and the tools that a worker needs."""
+"""What this machine can work with: its devices, and the tools that a worker needs."""
 
+import logging
 import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
 from filelock import FileLock
 
-from tiletune.kernels import nvrtc
+from tiletune.kernels.compilers import compiler_for
 from tiletune.kernels.errors import MissingTool, Refusal
-from tiletune.kernels.targets import KNOWN_TARGETS, Pool, Target, find_target
-from tiletune.runtime.cuda import driver
+from tiletune.kernels.targets import KNOWN_TARGETS, Pool, Target, find_target, version_text
 from tiletune.runtime.emulator.build import find_compiler
+from tiletune.runtime.pools import survey
 from tiletune.workers.on_device import Station
+
+# Vulkan has no emulator: without a GPU it runs on lavapipe.
+EMULATED_POOLS = Pool.CUDA, Pool.ROCM
+
+log = logging.getLogger(__name__)
 
 
 class Post(NamedTuple):
@@ -31,47 +37,76 @@ class Post(NamedTuple):
         return f"the {self.pool} emulator"
 
 
-def local_stations() -> list[Station]:
-    gpus = driver.local_gpus()
-    return [Station(**gpu._asdict(), driver=driver.driver_version()) for gpu in gpus]
+def device_posts(pool: Pool) -> list[Post]:
+    return [Post(pool, Station(**found._asdict())) for found in survey(pool).found]
 
 
 def local_posts() -> list[Post]:
-    """The workers that `tiletune serve` starts."""
-    return [Post(Pool.CUDA, station) for station in local_stations()] or [Post(Pool.CUDA, None)]
+    """The workers that `tiletune serve` starts. A pool that lacks a tool says so, and does not stop the others."""
+    posts = []
+    for pool in Pool:
+        for line in survey(pool).unusable:
+            log.warning(line)
+        for post in device_posts(pool) or [Post(pool, None)] * (pool in EMULATED_POOLS):
+            try:
+                check_tools(post)
+                posts.append(post)
+            except MissingTool as error:
+                log.warning("no worker for %s: %s", post, error)
+    return posts
 
 
-def chosen_post(pool: str | None, device: int | None, emulator: bool) -> Post:
-    """From the options of `tiletune worker`."""
-    if pool and pool.lower() != Pool.CUDA:
-        raise Refusal("pool", f"there are no {pool} workers. The pools are: {Pool.CUDA}")
-    stations = [] if emulator else local_stations()
-    if device is not None and device >= len(stations):
-        found = ", ".join(f"{station.ordinal} ({station.target.name})" for station in stations) or "none"
-        raise Refusal("device", f"there is no GPU {device}. This machine has: {found}")
-    return Post(Pool.CUDA, stations[device or 0] if stations else None)
+def chosen_post(name: str | None, device: int | None, emulator: bool) -> Post:
+    """From the options of `tiletune worker`. The pool defaults to the first that has a device here."""
+    if name is None:
+        pool = next((pool for pool in EMULATED_POOLS if not emulator and device_posts(pool)), Pool.CUDA)
+    elif name.strip().lower() in tuple(Pool):
+        pool = Pool(name.strip().lower())
+    else:
+        raise Refusal("pool", f"unknown pool {name!r:.42}. The pools are: {', '.join(Pool)}")
+    posts = [] if emulator else device_posts(pool)
+    chosen = [post for post in posts if post.station and device in (None, post.station.ordinal)]
+    if pool not in EMULATED_POOLS and not posts:
+        raise Refusal("emulator", f"{pool} has none: use lavapipe") if emulator else _no_device(pool)
+    if device is not None and not chosen:
+        raise Refusal("device", f"there is no {pool} device {device}. Here: {', '.join(map(str, posts)) or 'none'}")
+    return chosen[0] if chosen else Post(pool, None)
 
 
 def posts_for(name: str | None, pool: Pool | None) -> tuple[Target, list[Post]]:
     """The target that a job means on this machine, and its local devices, or else the emulator."""
-    stations = local_stations()
-    target = find_target(name, pool, [*(station.target for station in stations), *KNOWN_TARGETS])
-    posts = [Post(target.pool, station) for station in stations if station.target.name == target.name]
-    return target, posts or [Post(target.pool, None)]
+
+    def among(*pools: Pool) -> tuple[Target, list[Post]]:
+        local = [(post, post.station.target) for each in pools for post in device_posts(each) if post.station]
+        target = find_target(name, pool, [*(target for _, target in local), *KNOWN_TARGETS])
+        posts = [post for post, model in local if (model.pool, model.name) == (target.pool, target.name)]
+        return target, posts or [Post(target.pool, None)]
+
+    if pool == Pool.VULKAN and not device_posts(pool):
+        raise _no_device(pool)
+    try:
+        return among(*[pool] if pool else EMULATED_POOLS)
+    except Refusal:  # Vulkan is slow to start, so it is asked only about a name that nothing else knows
+        return among(*Pool)
 
 
 def check_tools(post: Post) -> str:
     """Returns the name and version of the post's compiler."""
-    major, minor = nvrtc.version()
+    architecture = (post.station.target if post.station else find_target(None, post.pool)).architecture
+    compiler = compiler_for(architecture)
+    version, needed = compiler.version(architecture), compiler.min_driver(architecture)
     if post.station is None:
         find_compiler()
-    elif post.station.driver < major * 1000:
-        raise MissingTool(
-            f"the NVIDIA driver is for CUDA {post.station.driver // 1000}; the kernels need one for CUDA {major}"
-        )
-    return f"nvrtc {major}.{minor}"
+    elif post.station.driver < needed:
+        found = version_text(post.station.driver)
+        raise MissingTool(f"the {post.pool} driver is for version {found}; the kernels need {version_text(needed)}")
+    return version
 
 
 def gpu_lock(station: Station) -> FileLock:
     """Outside any home folder: two workers that time on one GPU spoil each other's figures, whoever runs them."""
     return FileLock(Path(tempfile.gettempdir(), f"tiletune-gpu-{station.uuid}.lock"), mode=0o666)
+
+
+def _no_device(pool: Pool) -> MissingTool:
+    return MissingTool("; ".join(survey(pool).unusable) or survey(pool).absence)

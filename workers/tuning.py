@@ -12,12 +12,15 @@ from tiletune.client.settings import Settings
 from tiletune.client.wire import MAX_TRIALS, Evidence, Finding, Outcome, Trial
 from tiletune.client.worker_wire import Ending, Lease, Rival, Winner
 from tiletune.kernels.binary import Binary
+from tiletune.kernels.compilers import compiler_for
 from tiletune.kernels.errors import Refusal
 from tiletune.kernels.plan import Program
 from tiletune.kernels.problem import Problem
 from tiletune.kernels.schedule import Schedule
 from tiletune.kernels.space import generate
 from tiletune.kernels.support import legal_schedules
+from tiletune.kernels.targets import Pool
+from tiletune.kernels.verification import Checked
 from tiletune.runtime.timing import Timing
 from tiletune.search.study import Proposal, Search
 from tiletune.workers import on_device
@@ -29,6 +32,7 @@ from tiletune.workers.sandbox import Failure, Sandbox
 MEASURED_TRIALS, EMULATED_TRIALS = 48, 3
 _FINALISTS = 4
 _RACE_S, _RACE_BUDGET_SHARE = 1.0, 0.1
+_MAX_TRIALS_WHILE_PRUNING = 32
 _TRIALS_PAST_BUDGET = 3  # at most, and only while there is no kernel to return
 
 
@@ -65,6 +69,7 @@ class Tuning:
         self._deadline = time.monotonic() + (lease.budget_s or math.inf)
         self._lease, self._equipment, self._progress, self._incumbent = lease, equipment, progress, incumbent
         self._measures = equipment.station is not None
+        compiler_for(lease.target.architecture).version(lease.target.architecture)  # says at once what is missing
         table = legal_schedules(lease.problem, lease.target, lease.intrinsic, lease.schedule)
         self._search = Search(lease.problem, lease.target, table, lease.sampler, lease.warm_starts, seed=lease.epoch)
         self._trials = list(lease.earlier_trials)
@@ -77,13 +82,14 @@ class Tuning:
         progress.plan(None if until_budget else self._limit)
         setup = Setup(
             station=equipment.station,
+            architecture=lease.target.architecture,
             problem=lease.problem,
             guess_us=self._search.best_estimate_us,
             cache=equipment.settings.cache,
         )
         self._bench = Bench(equipment.sandbox, setup, equipment.settings.trial_timeout_s)
         self._compiles: dict[str, Future[Binary]] = {}  # by source
-        self._verified: set[int] = set()
+        self._verified: dict[int, list[Checked]] = {}  # by trial number
         self._vendor_rank: int | None = None
         self._notes: list[str] = []
         self._race_s = min(_RACE_S, _RACE_BUDGET_SHARE * (lease.budget_s or math.inf)) if self._measures else 0
@@ -121,6 +127,10 @@ class Tuning:
             started = time.monotonic()
             trial = self._try(compiling.popleft())
             trial_s = time.monotonic() - started
+            # A candidate that the compiler's figures rule out was never tried, and must not leave the task empty.
+            if trial.outcome == Outcome.OVER_LIMITS and not self._ranking() and self._limit < _MAX_TRIALS_WHILE_PRUNING:
+                self._limit += 1
+                self._progress.plan(self._limit)
             # One kernel is verified in full straight away: it is the fallback, and shows how long that takes.
             if trial.outcome == Outcome.PASSED and not self._verified and self._passes_verification(trial):
                 self._enlist_rivals()
@@ -136,8 +146,7 @@ class Tuning:
                     update={"time_us": self._bench.run(on_device.measure, program, best_us).time_us}
                 )
             else:
-                self._bench.run(on_device.verify, program, trial.schedule)
-                self._verified.add(trial.number)
+                self._verified[trial.number] = self._bench.run(on_device.verify, program, trial.schedule)
         except Failure as failure:
             trial = _failed(trial, failure)
         self._trials.append(trial)
@@ -148,21 +157,22 @@ class Tuning:
         if trial.number not in self._verified:
             started = time.monotonic()
             try:
-                self._bench.run(on_device.verify, self._program(trial.schedule), trial.schedule)
+                checks = self._bench.run(on_device.verify, self._program(trial.schedule), trial.schedule)
             except Failure as failure:
                 self._trials[trial.number] = _failed(trial, failure)
                 self._progress.record(self._trials[trial.number])
                 return False
-            self._verified.add(trial.number)
+            self._verified[trial.number] = checks
             self._verify_s = time.monotonic() - started
         return True
 
     def _enlist_rivals(self) -> None:
         """Each is tried alone first, so that one that fails cannot spoil the race."""
+        library = self._lease.target.pool.vendor_library
         try:
-            self._vendor_rank = self._bench.run(on_device.choose_vendor)
+            self._vendor_rank = self._bench.run(on_device.choose_vendor) if library else None
         except Failure as failure:
-            self._notes.append(f"cuBLASLt was not raced: {failure}")
+            self._notes.append(f"{library} was not raced: {failure}")
         try:
             if self._incumbent:
                 self._bench.run(on_device.measure, self._incumbent, None)
@@ -186,7 +196,9 @@ class Tuning:
     def _race(self, finalists: list[Trial]) -> _Race:
         try:
             programs = [self._program(trial.schedule) for trial in finalists] + [p for p in [self._incumbent] if p]
-            timings = self._bench.run(on_device.race, programs, self._vendor_rank, self._race_s)
+            timings = self._bench.run(
+                on_device.race, programs, self._vendor_rank, self._race_s, _score(finalists[0]) or 1
+            )
         except Failure as failure:
             self._notes.append(f"the final race {failure.outcome}, so the time is the search's own: {failure}")
             return _Race({})
@@ -207,6 +219,7 @@ class Tuning:
             vendor_time_us=race.vendor and race.vendor.time_us,
             vendor_rank=race.vendor and self._vendor_rank,
             driver=self._equipment.station and self._equipment.station.driver,
+            checks=self._verified[trial.number],
             plan=program.plan,
             build=self._compile(program).result().build,
         )
@@ -236,7 +249,14 @@ class Tuning:
             program.plan.check_limits(self._lease.problem, self._lease.target)
         except Refusal as refusal:
             raise Failure(Outcome.OVER_LIMITS, refusal.reason) from None
-        return program.model_copy(update={"binary": self._compile(program).result().code})
+        binary, target = self._compile(program).result(), self._lease.target
+        if binary.build.static_shared_bytes > target.shared_bytes:
+            raise Failure(Outcome.OVER_LIMITS, f"declares {binary.build.static_shared_bytes} bytes of shared memory")
+        # On AMD a spill goes to memory that the runtime must first set up, and such a kernel never wins.
+        if target.pool == Pool.ROCM and binary.build.spill_bytes:
+            reason = f"spills {binary.build.spill_bytes} bytes a lane, with {binary.build.registers} registers"
+            raise Failure(Outcome.OVER_LIMITS, reason)
+        return program.model_copy(update={"binary": binary.code})
 
 
 def _score(trial: Trial) -> float | None:

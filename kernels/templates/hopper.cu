@@ -2,28 +2,32 @@
 // multiply with wgmma. X gives the tile's rows and Y its columns: A and B, or with SWAP, B and A.
 constexpr int TILE_GROUPS = WARPS_M / 4;  // the warpgroups that share one tile
 constexpr int CONSUMER_GROUPS = PINGPONG ? 2 : TILE_GROUPS, PRODUCER_WARP = CONSUMER_GROUPS * 4;
-constexpr int GROUP_ROWS = TILE_M / TILE_GROUPS, STRIPS = GROUP_ROWS / MMA_M, STRIP_REGISTERS = TILE_N / 2;
+constexpr int GROUP_ROWS = OUT_TILE_M / TILE_GROUPS, OUT_STRIPS = GROUP_ROWS / MMA_M, STRIPS = OUT_STRIPS * ROW_PARTS;
+constexpr int STRIP_SUMS = TILE_N / 2, STRIP_REGISTERS = ACC_F16 ? STRIP_SUMS / 2 : STRIP_SUMS;
+constexpr int ELEMENT_BYTES = bytes_of(1);
 constexpr int CLUSTER = CLUSTER_M * CLUSTER_N;
 constexpr int STAGE_BYTES = (TILE_M + TILE_N) * TILE_K * ELEMENT_BYTES;
 constexpr int WARP_ROWS = 16, STORE_BYTES = WARP_ROWS * STORE_SWIZZLE;  // one staging buffer; each warp has two
 constexpr int STAGING_OFFSET = STAGES * STAGE_BYTES;
-constexpr int BARRIER_OFFSET = STAGING_OFFSET + (STORE_TMA ? CONSUMER_GROUPS * 4 * 2 * STORE_BYTES : 0);
+constexpr int BARRIER_OFFSET = STAGING_OFFSET + (STORE_STAGED ? CONSUMER_GROUPS * 4 * 2 * STORE_BYTES : 0);
 static_assert(BARRIER_OFFSET + STAGES * 16 == SHARED_BYTES, "the launch plan must agree with this layout");
 
-// A K-major tile is one box of 128-byte rows. Otherwise it is a row of slabs, each TILE_K lines of SWIZZLE bytes.
-// SHARERS blocks need the same tile: each loads a part of its lines and multicasts it.
-template <int EXTENT, bool K_MAJOR, int SWIZZLE, int SHARERS>
+// A K-major tile is one slab of 128-byte rows for each part. Otherwise a slab is TILE_K lines of SWIZZLE bytes.
+// SHARERS blocks need the same tile: each loads a share of its lines and multicasts it.
+template <int EXTENT, int PARTS, bool K_MAJOR, int SWIZZLE, int SHARERS>
 struct Operand {
   static constexpr int BYTES = EXTENT * TILE_K * ELEMENT_BYTES;
-  static constexpr int SLAB_EXTENT = K_MAJOR ? EXTENT : SWIZZLE / ELEMENT_BYTES;
+  static constexpr int PART_EXTENT = EXTENT / PARTS, SLAB_EXTENT = K_MAJOR ? PART_EXTENT : SWIZZLE / ELEMENT_BYTES;
   static constexpr int SLAB_BYTES = SLAB_EXTENT * TILE_K * ELEMENT_BYTES;
-  static constexpr int OWN_LINES = (K_MAJOR ? EXTENT : TILE_K) / SHARERS;
+  static constexpr int OWN_LINES = (K_MAJOR ? PART_EXTENT : TILE_K) / SHARERS;
 
-  static DEVICE void load(u32 tile, const TensorMap& map, int origin, int k, int batch, u32 full, int part, u16 blocks) {
+  static DEVICE void load(u32 tile, const TensorMap& map, int origin, int size, int k, int batch, u32 full, int share,
+                          u16 blocks) {
 #pragma unroll
     for (int slab = 0; slab < EXTENT / SLAB_EXTENT; ++slab) {
-      const u32 to = tile + slab * SLAB_BYTES + part * OWN_LINES * SWIZZLE;
-      const int column = K_MAJOR ? k : origin + slab * SLAB_EXTENT, row = (K_MAJOR ? origin : k) + part * OWN_LINES;
+      const u32 to = tile + slab * SLAB_BYTES + share * OWN_LINES * SWIZZLE;
+      const int outer = origin + slab * SLAB_EXTENT % PART_EXTENT + slab * SLAB_EXTENT / PART_EXTENT * size;
+      const int column = K_MAJOR ? k : outer, row = (K_MAJOR ? outer : k) + share * OWN_LINES;
       if (SHARERS == 1) tma_load(to, map, column, row, batch, full);
       else tma_multicast(to, map, column, row, batch, full, blocks);
     }
@@ -41,9 +45,12 @@ struct Operand {
     return (row * TILE_K * ELEMENT_BYTES + step * MMA_K * (K_MAJOR ? ELEMENT_BYTES : SWIZZLE)) / 16;
   }
 };
-using X = Operand<TILE_M, X_K_MAJOR, X_SWIZZLE, CLUSTER_N>;
-using Y = Operand<TILE_N, Y_K_MAJOR, Y_SWIZZLE, CLUSTER_M>;
-using Order = TileOrder<TILE_M * CLUSTER_M, TILE_N * CLUSTER_N>;
+using X = Operand<TILE_M, ROW_PARTS, X_K_MAJOR, X_SWIZZLE, CLUSTER_N>;
+using Y = Operand<TILE_N, COLUMN_PARTS, Y_K_MAJOR, Y_SWIZZLE, CLUSTER_M>;
+using Order = TileOrder<OUT_TILE_M * CLUSTER_M, OUT_TILE_N * CLUSTER_N>;
+
+// An operand in global memory. `batch_step` is 0 where one matrix serves the whole batch.
+struct Source { const TensorMap& map; int size, batch_step; };
 
 // A position in the ring of stages. TMA completes a stage's `full` barrier; the consumers complete its `empty` one.
 struct Ring {
@@ -67,13 +74,13 @@ DEVICE u32 cluster_count() { return u32(block_count()) / CLUSTER; }
 
 // This block's tile within its cluster's. It may lie wholly outside the matrix: its loads then feed its partners.
 DEVICE Work own_part(Work work) {
-  work.row += cluster_rank() % CLUSTER_M * TILE_M;
-  work.column += cluster_rank() / CLUSTER_M * TILE_N;
+  work.row += cluster_rank() % CLUSTER_M * OUT_TILE_M;
+  work.column += cluster_rank() / CLUSTER_M * OUT_TILE_N;
   work.tile = work.tile * CLUSTER + cluster_rank();
   return work;
 }
 
-DEVICE void produce(Ring ring, const Order& order, const TensorMap& x, const TensorMap& y) {
+DEVICE void produce(Ring ring, const Order& order, Source x, Source y) {
   const int rank_m = cluster_rank() % CLUSTER_M, rank_n = cluster_rank() / CLUSTER_M;
   constexpr int FIRST_COLUMN = (1 << CLUSTER_M) - 1, FIRST_ROW = ((1 << CLUSTER) - 1) / FIRST_COLUMN;
   const u16 same_rows = FIRST_ROW << rank_m, same_columns = FIRST_COLUMN << rank_n * CLUSTER_M;
@@ -84,8 +91,9 @@ DEVICE void produce(Ring ring, const Order& order, const TensorMap& x, const Ten
       const int k = (work.first_k_tile + k_tile) * TILE_K;
       mbarrier_wait(ring.empty(), ring.parity ^ 1);
       mbarrier_arrive_expecting(ring.full(), STAGE_BYTES);
-      X::load(ring.tile(), x, work.row, k, work.batch, ring.full(), rank_n, same_rows);
-      Y::load(ring.tile() + X::BYTES, y, work.column, k, work.batch, ring.full(), rank_m, same_columns);
+      X::load(ring.tile(), x.map, work.row, x.size, k, work.batch * x.batch_step, ring.full(), rank_n, same_rows);
+      Y::load(ring.tile() + X::BYTES, y.map, work.column, y.size, k, work.batch * y.batch_step, ring.full(), rank_m,
+              same_columns);
     }
   }
 }
@@ -97,8 +105,19 @@ DEVICE void release(u32 empty) {
   if (CLUSTER == 1) mbarrier_arrive(empty); else mbarrier_arrive_in_block(empty, lane);
 }
 
+// Waits for every wgmma, leaves their stage, and takes their results.
+DEVICE void drain(Sum (&sums)[STRIPS][STRIP_SUMS], Register (&acc)[STRIPS][STRIP_REGISTERS], u32 in_use) {
+  wgmma_wait<0>();
+#pragma unroll
+  for (int i = 0; i < STRIPS * STRIP_REGISTERS; ++i) hold_register(acc[i / STRIP_REGISTERS][i % STRIP_REGISTERS]);
+  release(in_use);
+  collect(sums, acc);
+}
+
 // Issues a tile's wgmmas, one K tile ahead of the waits. Returns the `empty` barrier of the stage still being read.
-DEVICE u32 multiply(float (&acc)[STRIPS][STRIP_REGISTERS], Ring& ring, int k_tiles, int group_row) {
+// With PROMOTE each K tile starts from zero, and is drained before the next.
+DEVICE u32 multiply(Sum (&sums)[STRIPS][STRIP_SUMS], Register (&acc)[STRIPS][STRIP_REGISTERS], Ring& ring, int k_tiles,
+                    int group_row) {
   u32 in_use = 0;
 #pragma unroll 1
   for (int k_tile = 0; k_tile < k_tiles; ++k_tile, ring.step()) {
@@ -108,10 +127,15 @@ DEVICE u32 multiply(float (&acc)[STRIPS][STRIP_REGISTERS], Ring& ring, int k_til
 #pragma unroll
     for (int step = 0; step < TILE_K / MMA_K; ++step)
 #pragma unroll
-      for (int strip = 0; strip < STRIPS; ++strip)
-        wgmma<!X_K_MAJOR, !Y_K_MAJOR>(acc[strip], x + X::advance(strip * MMA_M, step), y + Y::advance(0, step),
-                                      k_tile > 0 || step > 0);
+      for (int strip = 0; strip < STRIPS; ++strip) {
+        const int row = strip % OUT_STRIPS * MMA_M + strip / OUT_STRIPS * OUT_TILE_M;
+        wgmma(acc[strip], x + X::advance(row, step), y + Y::advance(0, step), (k_tile > 0 && !PROMOTE) || step > 0);
+      }
     wgmma_commit();
+    if constexpr (PROMOTE) {
+      drain(sums, acc, ring.empty());
+      continue;
+    }
     wgmma_wait<1>();
     if (k_tile > 0) release(in_use);
     in_use = ring.empty();
@@ -124,39 +148,58 @@ struct StagedStore {
   static constexpr int COLUMNS = STORE_SWIZZLE / OUT_BYTES;
   u32 buffers, turn = 0;
 
-  DEVICE void store(const float (&strip)[STRIP_REGISTERS], const TensorMap& c, int top, int left, int batch) {
+  static DEVICE u32 swizzled(u32 row, u32 column) {
+    const u32 offset = row * STORE_SWIZZLE + column * OUT_BYTES;
+    return offset ^ offset / 128 % (STORE_SWIZZLE / 16) * 16;
+  }
+
+  // For rows of C that TMA cannot address: neighbouring lanes write neighbouring elements, so stores fill whole sectors.
+  static DEVICE void write_rows(u32 buffer, const Output& c, int top, int left) {
+    const int lane = thread_index() % 32;
+#pragma unroll 8
+    for (int first = 0; first < WARP_ROWS * COLUMNS; first += 32) {
+      const int row = u32(first + lane) / COLUMNS, column = u32(first + lane) % COLUMNS;
+      const u16 code = read_shared<u16>(buffer + swizzled(row, column));
+      if (row < c.rows - top && column < c.columns - left)
+        write_global(c.address + (top + row) * c.pitch + (left + column) * OUT_BYTES, code);
+    }
+  }
+
+  template <int COUNT>
+  DEVICE void store(const Value (&strip)[COUNT], const Output& c, const TensorMap& c_map, int top, int left, int batch) {
     // One stmatrix takes two fragments: eight lanes address the rows of each pair of accumulators.
     const int lane = thread_index() % 32, element = lane / 8 * 2;
-    const u32 row = MapC::row(0, element % MapC::ELEMENTS) + lane % 8;
-    const u32 column = MapC::column(0, element % MapC::ELEMENTS) + element / MapC::ELEMENTS * FRAGMENT_N;
+    const u32 row = value_row(element) + lane % 8, column = value_column(element);
 #pragma unroll
-    for (int first = 0; first < TILE_N; first += COLUMNS, turn ^= 1) {
+    for (int first = 0; first < OUT_TILE_N; first += COLUMNS, turn ^= 1) {
       const u32 buffer = buffers + turn * STORE_BYTES;
-      if (elect_one()) tma_store_wait<1>();
+      if (STORE_TMA && elect_one()) tma_store_wait<1>();
       sync_warp();
 #pragma unroll
       for (int piece = 0; piece < COLUMNS; piece += 16) {
-        const float* values = &strip[(first + piece) / 2];
+        const Value* values = &strip[(first + piece) / 2];
         u32 pairs[4];
 #pragma unroll
         for (int i = 0; i < 4; ++i) pairs[i] = pack_output(values[2 * i], values[2 * i + 1]);
-        const u32 offset = row * STORE_SWIZZLE + (column + piece) * OUT_BYTES;
-        stmatrix_x4(buffer + (offset ^ offset / 128 % (STORE_SWIZZLE / 16) * 16), pairs);
+        stmatrix_x4(buffer + swizzled(row, column + piece), pairs);
       }
-      fence_async_proxy();
+      if constexpr (STORE_TMA) fence_async_proxy();
       sync_warp();
-      if (elect_one()) {
-        tma_store(c, left + first, top, batch, buffer);
+      if constexpr (!STORE_TMA) {
+        write_rows(buffer, c, top, left + first);
+      } else if (elect_one()) {
+        tma_store(c_map, left + first, top, batch, buffer);
         tma_store_commit();
       }
     }
   }
 };
 
-KERNEL(THREADS)
-matmul(GRID_CONSTANT TensorMap x, GRID_CONSTANT TensorMap y, GRID_CONSTANT TensorMap c_map,
-       u64 c_address, u64 c_pitch, u64 c_batch_pitch, u64 partials, u64 counters,
-       int rows, int columns, int k, int batch, int splits, int band) {
+KERNEL(matmul, THREADS)(GRID_CONSTANT TensorMap x, GRID_CONSTANT TensorMap y, GRID_CONSTANT TensorMap c_map,
+                        int x_batch_step, int y_batch_step,
+                        u64 c_address, u64 c_pitch, u64 c_batch_pitch, u64 bias, u64 a_scale, u64 b_scale,
+                        u32 a_scale_batch_pitch, u32 b_scale_batch_pitch, float alpha, float beta,
+                        int rows, int columns, int k, int batch, int splits, int band, u64 partials, u64 counters) {
   const int warp = from_lane_zero(thread_index() / 32);  // the shuffle tells the compiler that the warp agrees
   Ring ring{shared_base()};
   if (warp == PRODUCER_WARP && elect_one()) {
@@ -179,12 +222,12 @@ matmul(GRID_CONSTANT TensorMap x, GRID_CONSTANT TensorMap y, GRID_CONSTANT Tenso
 
   if (warp >= PRODUCER_WARP) {
     if constexpr (REBALANCE) lower_registers<40>();
-    if (warp == PRODUCER_WARP && elect_one()) produce(ring, order, x, y);
+    if (warp == PRODUCER_WARP && elect_one()) produce(ring, order, {x, rows, x_batch_step}, {y, columns, y_batch_step});
   } else {
     if constexpr (REBALANCE) raise_registers<232>();
     const int group = warp / 4, group_row = group % TILE_GROUPS * GROUP_ROWS;
     StagedStore staged{ring.shared + STAGING_OFFSET + warp * 2 * STORE_BYTES};
-    float acc[STRIPS][STRIP_REGISTERS];
+    Register acc[STRIPS][STRIP_REGISTERS];
     for (u32 index = cluster_index(), turn = 0; index < order.count; index += cluster_count(), ++turn) {
       const Work work = own_part(order[index]);
 
@@ -195,21 +238,22 @@ matmul(GRID_CONSTANT TensorMap x, GRID_CONSTANT TensorMap y, GRID_CONSTANT Tenso
         continue;
       }
       if (PINGPONG && turn > 0) named_barrier_sync(1 + group, 256);
-      const u32 in_use = multiply(acc, ring, work.k_tiles, group_row);
+      Sum sums[STRIPS][STRIP_SUMS] = {};
+      const u32 in_use = multiply(sums, acc, ring, work.k_tiles, group_row);
       if (PINGPONG && index + cluster_count() < order.count) named_barrier_arrive(2 - group, 256);
-      wgmma_wait<0>();
-#pragma unroll
-      for (int i = 0; i < STRIPS * STRIP_REGISTERS; ++i) hold_register(acc[i / STRIP_REGISTERS][i % STRIP_REGISTERS]);
-      release(in_use);
+      if constexpr (!PROMOTE) drain(sums, acc, in_use);
 
       const u64 slot = u64(work.tile) * WARPS_M + warp % WARPS_M;
-      if (SPLIT_K && !reduce_split_k(acc, partials, counters, slot, work.split, splits)) continue;
-      const Output c{c_address + work.batch * c_batch_pitch, c_pitch, rows, columns};
+      if (SPLIT_K && !reduce_split_k(sums, partials, counters, slot, work.split, splits)) continue;
+      const Output c{c_address + work.batch * c_batch_pitch, c_pitch, bias, a_scale + u64(work.batch) * a_scale_batch_pitch,
+                     b_scale + u64(work.batch) * b_scale_batch_pitch, alpha, beta, rows, columns};
 #pragma unroll
-      for (int strip = 0; strip < STRIPS; ++strip) {
+      for (int strip = 0; strip < OUT_STRIPS; ++strip) {
         const int top = work.row + group_row + strip * MMA_M;
-        if constexpr (STORE_TMA) staged.store(acc[strip], c_map, top + warp % 4 * WARP_ROWS, work.column, work.batch);
-        else c.store(acc[strip], top, work.column, thread_index() % 128);
+        Value values[OUT_TILE_N / 2];
+        c.finish(values, sums, strip, top, work.column, thread_index() % 128);
+        if constexpr (STORE_STAGED) staged.store(values, c, c_map, top + warp % 4 * WARP_ROWS, work.column, work.batch);
+        else c.store(values, top, work.column, thread_index() % 128);
       }
     }
     if (STORE_TMA && elect_one()) tma_store_wait<0>();

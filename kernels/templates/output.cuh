@@ -1,60 +1,80 @@
-// From accumulators to C. A strip is one instruction tall and any number of fragments wide.
-
-// Each warp leaves its partial sums in the workspace. The last slice to arrive adds all of them in slice order, so
-// the result does not depend on timing. Returns whether this warp is the last. The counter wraps back to zero.
-template <int STRIPS, int COUNT>
-DEVICE bool reduce_split_k(float (&acc)[STRIPS][COUNT], u64 partials, u64 counters, u64 slot, int split, int splits) {
-  constexpr int VECTORS = STRIPS * COUNT / 4, VECTOR_STRIDE = 32 * 16, SLICE_BYTES = VECTORS * VECTOR_STRIDE;
-  const int lane = thread_index() % 32;
-  const u64 first_slice = partials + slot * splits * SLICE_BYTES + lane * 16;
-#pragma unroll
-  for (int v = 0; v < VECTORS; ++v)
-    store_f32x4(first_slice + split * SLICE_BYTES + v * VECTOR_STRIDE, &acc[v * 4 / COUNT][v * 4 % COUNT]);
-  sync_warp();
-  int earlier = 0;
-  if (lane == 0) earlier = count_arrival(counters + slot * 4, splits - 1);
-  sync_warp();
-  if (from_lane_zero(earlier) != splits - 1) return false;
-
-#pragma unroll
-  for (int i = 0; i < STRIPS * COUNT; ++i) acc[i / COUNT][i % COUNT] = 0;
-  // Unrolling overlaps the loads, but with many accumulators it spills.
-#pragma unroll(VECTORS <= 4 ? 4 : 1)
-  for (int slice = 0; slice < splits; ++slice)
-#pragma unroll
-    for (int v = 0; v < VECTORS; ++v) {
-      float part[4];
-      load_f32x4(part, first_slice + slice * SLICE_BYTES + v * VECTOR_STRIDE);
-#pragma unroll
-      for (int i = 0; i < 4; ++i) acc[v * 4 / COUNT][v * 4 % COUNT + i] += part[i];
-    }
-  return true;
-}
+// The epilogue, C = activation(alpha * a_scale * b_scale * sum + bias + beta * C), and direct stores to C.
+using Value = Either<OUT_INTEGER, int, float>;
+enum { NO_ACTIVATION, RELU, GELU, SILU };
+enum { NO_SCALE, TENSOR_SCALE, ROW_COLUMN_SCALE };
 
 DEVICE u32 pack_output(float low, float high) { return OUT_BF16 ? pack_bf16(low, high) : pack_f16(low, high); }
 
-// One matrix of C, in the kernel's own rows and columns: with SWAP, a row here is a column in memory.
+DEVICE Value load_output(u64 from) {
+  if constexpr (OUT_BYTES == 4) return read_global<Value>(from);
+  else return OUT_BF16 ? as_float(u32(read_global<u16>(from)) << 16) : unpack_f16(read_global<u16>(from));
+}
+
+// GELU is its tanh form, which is x times a sigmoid, as SiLU is.
+DEVICE Value activated(Value x) {
+  if constexpr (ACTIVATION == NO_ACTIVATION) return x;
+  if constexpr (ACTIVATION == RELU) return x < 0 ? 0 : x;
+  return fast_divide(x, 1 + fast_exp(ACTIVATION == SILU ? -x : -1.59576912f * x * (1 + 0.044715f * x * x)));
+}
+
+// Where a lane's i-th value lies in its strip, from its first.
+DEVICE int value_row(int i) { return MapC::row(0, i % MapC::ELEMENTS); }
+DEVICE int value_column(int i) { return MapC::column(0, i % MapC::ELEMENTS) + i / MapC::ELEMENTS * FRAGMENT_N; }
+
+// One matrix of C, in the kernel's own rows and columns: with SWAP, a row here is a column in memory. `lane` counts
+// the threads that execute one instruction together.
 struct Output {
-  u64 address, pitch;
+  u64 address, pitch, bias, a_scale, b_scale;
+  float alpha, beta;
   int rows, columns;
 
-  // `lane` counts the threads that execute one instruction together.
+  // A place past the edge reads the edge's operands, and is never stored. Equal loads are left to the compiler.
+  DEVICE Value affine(Sum sum, int row, int column, int part, bool add_c) const {
+    row = lesser(row, rows - 1), column = lesser(column, columns - 1);
+    const u32 m = SWAP ? column : row, n = SWAP ? row + part * rows : column + part * columns;
+    Value value = sum;
+    if constexpr (SCALE != NO_SCALE) {
+      constexpr int STEP = SCALE == ROW_COLUMN_SCALE ? 4 : 0;
+      value = value * read_global<float>(a_scale + m * STEP) * read_global<float>(b_scale + n * STEP);
+    }
+    if constexpr (ALPHA) value *= Value(alpha);
+    if constexpr (BIAS) value += load_output(bias + n * OUT_BYTES);
+    if (add_c) value += Value(beta) * load_output(address + m * pitch + n * OUT_BYTES);
+    return value;
+  }
+
+  // The values of one strip. The up half of a gated tile lies half the strips below, or half a strip to the right.
+  template <int OUT_COUNT, int STRIPS, int COUNT>
+  DEVICE void finish(Value (&values)[OUT_COUNT], const Sum (&sums)[STRIPS][COUNT], int strip, int top, int left,
+                     int lane) const {
+    top += MapC::row(lane, 0), left += MapC::column(lane, 0);
+    auto each_value = [&](bool add_c) {
+#pragma unroll
+      for (int i = 0; i < OUT_COUNT; ++i) {
+        const int row = top + value_row(i), column = left + value_column(i);
+        values[i] = activated(affine(sums[strip][i], row, column, 0, add_c));
+        if constexpr (B_PARTS == 2)
+          values[i] *= affine(SWAP ? sums[strip + STRIPS / 2][i] : sums[strip][i + COUNT / 2], row, column, 1, false);
+      }
+    };
+    // With a beta of zero, C may hold anything and is not read.
+    if (BETA && beta != 0) each_value(true); else each_value(false);
+  }
+
   template <int COUNT>
-  DEVICE void store(const float (&strip)[COUNT], int top, int left, int lane) const {
+  DEVICE void store(const Value (&values)[COUNT], int top, int left, int lane) const {
     const u64 row_stride = SWAP ? OUT_BYTES : pitch, column_stride = SWAP ? pitch : OUT_BYTES;
-    top += MapC::row(lane, 0);
-    left += MapC::column(lane, 0);
+    top += MapC::row(lane, 0), left += MapC::column(lane, 0);
     const u64 corner = address + top * row_stride + left * column_stride;
 #pragma unroll
     for (int i = 0; i < COUNT; i += STORE_PAIRS ? 2 : 1) {
-      const int row = MapC::row(0, i % MapC::ELEMENTS);
-      const int column = MapC::column(0, i % MapC::ELEMENTS) + i / MapC::ELEMENTS * FRAGMENT_N;
+      const int row = value_row(i), column = value_column(i);
       if (row >= rows - top || column >= columns - left) continue;
       const u64 to = corner + row * row_stride + column * column_stride;
-      if constexpr (STORE_PAIRS && OUT_BYTES == 4) store_f32x2(to, &strip[i]);
-      else if constexpr (STORE_PAIRS) store_u32(to, pack_output(strip[i], strip[i + 1]));
-      else if constexpr (OUT_BYTES == 4) store_f32(to, strip[i]);
-      else store_u16(to, u16(pack_output(strip[i], 0)));
+      if constexpr (STORE_PAIRS && OUT_BYTES == 4) write_global(to, u32x2{word_of(values[i]), word_of(values[i + 1])});
+      else if constexpr (STORE_PAIRS) write_global(to, pack_output(values[i], values[i + 1]));
+      else if constexpr (OUT_BYTES == 4) write_global(to, values[i]);
+      else write_global(to, u16(pack_output(values[i], 0)));
     }
   }
 };

@@ -1,7 +1,7 @@
 // The order in which blocks take their work.
-DEVICE constexpr int lesser(int a, int b) { return a < b ? a : b; }
-DEVICE constexpr int greater(int a, int b) { return a > b ? a : b; }
-DEVICE constexpr int cdiv(int a, int b) { return (a + b - 1) / b; }
+// A gated B has two parts, gate and up, and a tile takes half of its side from each.
+constexpr int ROW_PARTS = SWAP ? B_PARTS : 1, COLUMN_PARTS = SWAP ? 1 : B_PARTS;
+constexpr int OUT_TILE_M = TILE_M / ROW_PARTS, OUT_TILE_N = TILE_N / COLUMN_PARTS;
 
 // One slice of K of one tile. `tile` numbers the tiles of the whole batch.
 struct Work { int batch, row, column, first_k_tile, k_tiles, tile, split; };

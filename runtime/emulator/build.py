@@ -5,6 +5,7 @@ import functools
 import platform
 import shutil
 import subprocess
+from collections.abc import Iterable
 from pathlib import Path
 
 from tiletune.kernels.cache import cached
@@ -45,8 +46,10 @@ def load_machine(cache: Path) -> ctypes.CDLL:
     return ctypes.CDLL(str(_build('#include "scheduler.cpp"', options, cache)), ctypes.RTLD_GLOBAL)
 
 
-def load_kernel(source: str, entry: str, cache: Path) -> ctypes.CDLL:
+def load_kernel(source: str, entries: Iterable[str], cache: Path) -> ctypes.CDLL:
     load_machine(cache)
     # Kernels use the same names for different things, so nothing of one may be visible to another.
-    unit = f'#include "instructions.h"\nnamespace {{\n{source}\n}}\nEXPORT_KERNEL({entry})\n'
+    unit = f'#include "instructions.h"\nnamespace {{\n{source}\n}}\n' + "".join(
+        f"EXPORT_KERNEL({entry})\n" for entry in entries
+    )
     return ctypes.CDLL(str(_build(unit, ("-O1",), cache)))

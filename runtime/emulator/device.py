@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from tiletune.kernels.plan import Call, Matrix, Program, TensorMap
-from tiletune.runtime.arguments import Arguments, Workspace, bind
+from tiletune.kernels.plan import Call, Matrix, Program, TensorMap, Workspace
+from tiletune.runtime.arguments import Arguments, Tensor, bind
 from tiletune.runtime.device import ALIGNMENT_BYTES, Buffer, Bytes, DeviceFault
 from tiletune.runtime.emulator import build
 
@@ -20,18 +20,31 @@ _ONE_LAUNCH_AT_A_TIME = threading.Lock()
 class _Launch(ctypes.Structure):
     _fields_ = (
         *((name, ctypes.c_void_p) for name in ("entry", "arguments", "regions")),
+        ("architecture", ctypes.c_char_p),
         *(
             (name, ctypes.c_int)
-            for name in ("region_count", "blocks", "threads", "cluster", "shared_bytes", "programmatic", "backwards")
+            for name in (
+                "lanes",
+                "region_count",
+                "blocks",
+                "threads",
+                "cluster",
+                "shared_bytes",
+                "programmatic",
+                "backwards",
+            )
         ),
     )
 
 
 class Emulator:
-    """Its memory is the host's, so any numpy array's address will do."""
+    """Its memory is the host's, so any numpy array's address will do.
 
-    def __init__(self, cache: Path) -> None:
-        self._cache = cache
+    The architecture decides the width of a wave, and which fp8 encoding AMD's instructions read.
+    """
+
+    def __init__(self, cache: Path, architecture: str = "sm_90a") -> None:
+        self._cache, self.architecture = cache, architecture
 
     def allocate(self, size_bytes: int) -> Buffer:
         memory = np.empty(size_bytes + ALIGNMENT_BYTES, np.uint8)
@@ -49,13 +62,13 @@ class Emulator:
         return data
 
     def load(self, program: Program) -> "EmulatedKernel":
-        return EmulatedKernel(program, self._cache)
+        return EmulatedKernel(program, self._cache, self.architecture)
 
 
 class EmulatedKernel:
-    def __init__(self, program: Program, cache: Path) -> None:
-        self.plan = program.plan
-        self._library = build.load_kernel(program.source, self.plan.entry, cache)
+    def __init__(self, program: Program, cache: Path, architecture: str) -> None:
+        self.plan, self._architecture = program.plan, architecture
+        self._library = build.load_kernel(program.source, (launch.entry for launch in self.plan.launches), cache)
         self._emulate = build.load_machine(cache).emulate
         self._emulate.restype = ctypes.c_char_p
         self._backwards = False
@@ -65,42 +78,36 @@ class EmulatedKernel:
 
     def launch(self, call: Call, workspace: Workspace) -> None:
         """Every other launch runs blocks, warps and lanes in the opposite order."""
-        plan = self.plan
-        arguments = bind(plan, call, workspace, _RESIDENT_CLUSTERS, _encode_tensor_map)
-        self._check_signature(arguments)
-        regions = [
-            _region(call.a, call.batch, False),
-            _region(call.b, call.batch, False),
-            _region(call.c, call.batch, True),
-        ]
-        for address, size in zip(workspace, plan.workspace_bytes(call), strict=True):
+        regions = [_region(matrix, call.batch, name == "c") for name, matrix in call.matrices.items() if matrix.rows]
+        for address, size in zip(workspace, self.plan.workspace_bytes(call), strict=True):
             regions.append(_region(Matrix(address, 1, size, size, 0), 1, True))
         table = np.array(regions, np.uint64)
-        launch = _Launch(
-            entry=ctypes.cast(self._library.kernel_entry, ctypes.c_void_p),
-            arguments=arguments.address,
-            regions=table.ctypes.data,
-            region_count=len(table),
-            blocks=arguments.blocks,
-            threads=plan.threads,
-            cluster=plan.cluster,
-            shared_bytes=plan.shared_bytes,
-            programmatic=plan.programmatic,
-            backwards=self._backwards,
-        )
-        self._backwards = not self._backwards
-        with _ONE_LAUNCH_AT_A_TIME:
-            fault = self._emulate(ctypes.byref(launch))
-        if fault:
-            raise DeviceFault(fault.decode())
+        backwards, self._backwards = self._backwards, not self._backwards
+        for arguments in bind(self.plan, call, workspace, _RESIDENT_CLUSTERS, _encode_tensor_map):
+            self._check_signature(arguments)
+            launch = _Launch(
+                entry=ctypes.cast(self._library[f"entry_{arguments.launch.entry}"], ctypes.c_void_p),
+                arguments=ctypes.addressof(arguments.pointers),
+                regions=table.ctypes.data,
+                architecture=self._architecture.encode(),
+                lanes=64 if self._architecture.startswith("gfx9") else 32,
+                region_count=len(table),
+                blocks=arguments.blocks,
+                backwards=backwards,
+                **arguments.launch.model_dump(include={"threads", "cluster", "shared_bytes", "programmatic"}),
+            )
+            with _ONE_LAUNCH_AT_A_TIME:
+                fault = self._emulate(ctypes.byref(launch))
+            if fault:
+                raise DeviceFault(fault.decode())
 
     def _check_signature(self, arguments: Arguments) -> None:
         """A driver would take a mismatch silently."""
-        sizes = (ctypes.c_int * 256)()
-        declared = sizes[: self._library.kernel_parameters(sizes)]
+        launch, sizes = arguments.launch, (ctypes.c_int * 256)()
+        declared = sizes[: self._library[f"parameters_{launch.entry}"](sizes)]
         if declared != arguments.sizes:
             raise DeviceFault(f"the kernel takes arguments of {declared} bytes, but its plan gives {arguments.sizes}")
-        if self.plan.threads != self._library.kernel_threads() or arguments.blocks % self.plan.cluster:
+        if launch.threads != self._library[f"threads_{launch.entry}"]() or arguments.blocks % launch.cluster:
             raise DeviceFault("the plan's threads or blocks do not fit the kernel")
 
 
@@ -108,12 +115,11 @@ def _region(matrix: Matrix, batch: int, writable: bool) -> tuple[int, ...]:
     return matrix.address, batch, matrix.rows, matrix.row_bytes, matrix.pitch, matrix.batch_pitch, writable
 
 
-def _encode_tensor_map(to: int, spec: TensorMap, matrix: Matrix, batch: int) -> None:
+def _encode_tensor_map(to: int, spec: TensorMap, tensor: Tensor) -> None:
     """Holds the map to the rules that cuTensorMapEncodeTiled states."""
     line_bytes = spec.box_columns * spec.element_bytes
-    if (matrix.address | matrix.pitch | matrix.batch_pitch | line_bytes) % 16 or line_bytes > spec.swizzle_bytes:
-        raise DeviceFault(f"the driver would refuse the tensor map {spec} of {matrix}")
-    size = matrix.row_bytes // spec.element_bytes, matrix.rows, batch
+    if any(size % 16 for size in (tensor.address, *tensor.pitches, line_bytes)) or line_bytes > spec.swizzle_bytes:
+        raise DeviceFault(f"the driver would refuse the tensor map {spec} of {tensor}")
     box = spec.box_columns, spec.box_rows, spec.swizzle_bytes
-    encoded = struct.pack("10Q", matrix.address, spec.element_bytes, *size, matrix.pitch, matrix.batch_pitch, *box)
+    encoded = struct.pack("10Q", tensor.address, spec.element_bytes, *tensor.sizes, *tensor.pitches, *box)
     ctypes.memmove(to, encoded, len(encoded))

@@ -49,14 +49,17 @@ def test_batches_and_padded_rows(kernels):
 @pytest.mark.parametrize(
     ("a", "b", "reason"),
     [
-        (integers(8 * 72 + 1)[1:].reshape(8, 72), integers(136, 72).T, "a: .*multiples of 16 bytes"),
         (integers(8, 72), integers(72, 136), "b: .*such as w.T"),
-        (integers(8, 144)[:, ::2], integers(136, 72).T, "a: has the strides"),
-        (integers(8, 72)[::-1], integers(136, 72).T, "a: has the strides"),
+        (integers(8, 144)[:, ::2], integers(136, 72).T, "a: has the shape .* and strides"),
+        (integers(8, 72)[::-1], integers(136, 72).T, "a: has the shape .* and strides"),
         (integers(8, 72), integers(128, 72).T, "no kernel was fetched for n=128, k=72"),
         (integers(8, 64), integers(136, 72).T, "cannot multiply"),
-        (integers(8, 72, dtype=np.float16), integers(136, 72).T, "a is float16 but b is bfloat16"),
-        (integers(8, 72, dtype=float), integers(136, 72, dtype=float).T, "unknown type 'float64'"),
+        (integers(8, 72, dtype=np.float16), integers(136, 72).T, "no kernel was fetched for n=136, k=72, float16"),
+        (
+            integers(8, 72, dtype=float),
+            integers(136, 72, dtype=float).T,
+            "no kernel was fetched for n=136, k=72, float64",
+        ),
         ([[1]], [[1]], "pass a CuPy or a numpy array"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -64,6 +67,11 @@ def test_batches_and_padded_rows(kernels):
 def test_arrays_that_no_kernel_can_take_are_refused(kernels, a, b, reason):
     with pytest.raises(tiletune.Refusal, match=reason):
         kernels.matmul(a, b)
+
+
+def test_an_offset_view_gives_the_right_result(kernels):
+    x, w = integers(8 * 72 + 1)[1:].reshape(8, 72), integers(136, 72)
+    assert np.array_equal(kernels.matmul(x, w.T), exact(x, w.T))
 
 
 def test_the_output_may_not_overlap_an_input(kernels):
@@ -75,19 +83,20 @@ def test_the_output_may_not_overlap_an_input(kernels):
 def test_a_binary_for_another_gpu_or_driver_names_both_sides(kernels):
     (kernel,) = kernels.records
     check_loadable(kernel, find_target("h200"), 13010)
-    with pytest.raises(tiletune.Refusal, match=r"h100 \(sm_90a\), but this GPU is a100 \(sm_80\)"):
+    with pytest.raises(tiletune.Refusal, match=r"h100 \(sm_90a\), but this device is a100 \(sm_80\)"):
         check_loadable(kernel, find_target("a100"), 13000)
-    with pytest.raises(tiletune.Refusal, match=r"CUDA 13\.0, but this one is for 12\.8"):
+    with pytest.raises(tiletune.Refusal, match=r"cuda 13\.0 driver, but this one is for 12\.8"):
         check_loadable(kernel, H100, 12080)
 
 
 def test_the_vendor_gets_only_the_call_that_it_won(kernels):
     lost, won = (kernels.records[0].model_copy(update={"time_us": 10, "vendor_time_us": t}) for t in (9, 11))
-    call = Call.packed(lost.problem, (256, 512, 768))
+    aligned = {"a": 256, "b": 512, "c": 768}
+    call = Call.packed(lost.problem, aligned)
     assert routes_to_vendor(lost, call)
     assert not routes_to_vendor(won, call)
-    assert not routes_to_vendor(lost, Call.packed(lost.problem.resized(m=65), (256, 512, 768)))
-    assert not routes_to_vendor(lost, Call.packed(lost.problem, (272, 512, 768)))
+    assert not routes_to_vendor(lost, Call.packed(lost.problem.resized(m=65), aligned))
+    assert not routes_to_vendor(lost, Call.packed(lost.problem, aligned | {"a": 272}))
 
 
 def test_an_altered_artifact_is_refused(home, no_gpu):

@@ -8,7 +8,7 @@ from tiletune.runtime.datasets import numpy_dtype
 
 
 def view(matrix, batch, dtype):
-    memory = (ctypes.c_uint8 * (batch * matrix.batch_pitch)).from_address(matrix.address)
+    memory = (ctypes.c_uint8 * (batch * matrix.rows * matrix.pitch)).from_address(matrix.address)
     rows = np.frombuffer(memory, np.uint8).reshape(batch, matrix.rows, matrix.pitch)
     return rows[..., : matrix.row_bytes].view(numpy_dtype(dtype))
 

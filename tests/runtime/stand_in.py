@@ -40,7 +40,7 @@ class Clocked:
 
 
 class StandInGpu(Emulator):
-    def __init__(self, ordinal=0, noise=0.0, drift=0.0, seed=0):
+    def __init__(self, pool=None, ordinal=0, noise=0.0, drift=0.0, seed=0):
         super().__init__(CACHE)
         self.noise, self.drift, self.rng = noise, drift, random.Random(seed)
         self.recording = None

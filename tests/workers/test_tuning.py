@@ -32,7 +32,7 @@ def too_big(program):
 
 SABOTAGE = {
     "compile_failed": starting_with("no_such_function();"),
-    "faulted": starting_with("store_u32(0, 0);"),
+    "faulted": starting_with("write_global(0, 0);"),
     "crashed": starting_with("*(volatile int*)8 = 0;"),
     "hung": starting_with("for (volatile int forever = 1; forever;) {}"),
     "wrong": starting_with("if (k > 0) return;"),

@@ -32,7 +32,7 @@ inline Block& cluster_block(int rank) {
 }
 
 inline Barrier& named_barrier(int id, int threads) {
-  if (id < 0 || id > 15 || threads % WARP_SIZE) fail("there is no barrier %d of %d threads", id, threads);
+  if (id < 0 || id > 15 || threads % warp_size()) fail("there is no barrier %d of %d threads", id, threads);
   return block().barriers[id];
 }
 
@@ -41,7 +41,7 @@ void set_registers(int count) {
     if (machine->launch.threads % 128) fail("setmaxnreg needs whole warpgroups");
     warp().registers = count;
     int total = 0;
-    for (Warp& each : block().warps) total += each.registers * WARP_SIZE;
+    for (Warp& each : block().warps) total += each.registers * warp_size();
     if (total > 65536) fail("setmaxnreg asks for more than the SM's 65536 registers");
   });
 }
@@ -54,7 +54,7 @@ int from_lane_zero(int value) {
   int result;
   struct Operands { int value, *result; };
   emulator::collective("shfl", Operands{value, &result}, [](auto of) {
-    for (int l = 0; l < emulator::WARP_SIZE; ++l) *of(l).result = of(0).value;
+    for (int l = 0; l < emulator::warp_size(); ++l) *of(l).result = of(0).value;
   });
   return result;
 }

@@ -5,9 +5,11 @@ typedef unsigned char u8;
 typedef unsigned short u16;
 typedef unsigned u32;
 typedef unsigned long long u64;
+struct u32x2 { u32 x, y; };
+struct u32x4 { u32 x, y, z, w; };
 
 #define DEVICE inline
-#define KERNEL(threads) constexpr int MAX_THREADS = threads; static void
+#define KERNEL(name, threads) constexpr int name##_threads = threads; static void name
 #define GRID_CONSTANT const
 
 // The emulator's own encoding; device.py fills it. Sizes and boxes are (columns, rows, batch), in elements.
@@ -29,10 +31,14 @@ void named_barrier_arrive(int id, int threads);
 void wait_for_previous_grid();
 inline void let_next_grid_start() {}
 
+inline float as_float(u32 bits) { return __builtin_bit_cast(float, bits); }
+inline u32 as_bits(float value) { return __builtin_bit_cast(u32, value); }
+inline float fast_exp(float x) { return __builtin_expf(x); }
+inline float fast_divide(float x, float y) { return x / y; }
+float unpack_f16(u16 code);
 u32 pack_f16(float low, float high);
 u32 pack_bf16(float low, float high);
 u32 count_arrival(u64 counter, u32 last);
-void store_shared_u32x4(u32 to, const u32* values);
 void copy_async_commit();
 void stmatrix_x4(u32 to, const u32* registers);
 
@@ -52,17 +58,22 @@ void tma_store_commit();
 
 void wgmma_fence();
 void wgmma_commit();
-inline void hold_register(float&) {}
+template <class T>
+void hold_register(T&) {}
 
 namespace emulator {
 void load_global(void* to, u64 from, int bytes);
 void store_global(u64 to, const void* from, int bytes);
+void load_shared(void* to, u32 from, int bytes);
+void store_shared(u32 to, const void* from, int bytes);
 void copy_async(u32 to, u64 from, int bytes, int valid_bytes);
 void copy_async_wait(int pending);
 void tma_store_wait(int pending);
-void ldmatrix(u32* registers, u32 from, bool transpose);
-void mma(const char* instruction, float* d, const u32* a, const u32* b);
-void wgmma(const char* instruction, float* d, u64 a, u64 b, bool add, bool transpose_a, bool transpose_b);
+void ldmatrix(u32* registers, u32 from, int count, bool transpose);
+void mma(const char* instruction, void* d, const u32* a, const u32* b);
+void wmma_load(const char* instruction, u32* registers, u32 from);
+void wmma_store(const char* instruction, u32 to, const void* d);
+void wgmma(const char* instruction, void* d, u64 a, u64 b, bool add, bool transpose_a, bool transpose_b);
 void wgmma_wait(int pending);
 void set_registers(int count);
 
@@ -81,22 +92,27 @@ int parameter_sizes(void (*)(Parameter...), int* sizes) {
 }
 }  // namespace emulator
 
-#define EXPORT_KERNEL(name)                                                                     \
-  extern "C" void kernel_entry(void** arguments) { emulator::invoke(name, arguments); }         \
-  extern "C" int kernel_parameters(int* sizes) { return emulator::parameter_sizes(name, sizes); } \
-  extern "C" int kernel_threads() { return MAX_THREADS; }
+#define EXPORT_KERNEL(name)                                                                       \
+  extern "C" void entry_##name(void** arguments) { emulator::invoke(name, arguments); }           \
+  extern "C" int parameters_##name(int* sizes) { return emulator::parameter_sizes(name, sizes); } \
+  extern "C" int threads_##name() { return name##_threads; }
 
-inline u16 load_u16(u64 from) {
-  u16 value;
-  emulator::load_global(&value, from, 2);
+template <class T>
+T read_global(u64 from) {
+  T value;
+  emulator::load_global(&value, from, sizeof value);
   return value;
 }
-inline void load_f32x4(float* values, u64 from) { emulator::load_global(values, from, 16); }
-inline void store_u16(u64 to, u16 value) { emulator::store_global(to, &value, 2); }
-inline void store_u32(u64 to, u32 value) { emulator::store_global(to, &value, 4); }
-inline void store_f32(u64 to, float value) { emulator::store_global(to, &value, 4); }
-inline void store_f32x2(u64 to, const float* values) { emulator::store_global(to, values, 8); }
-inline void store_f32x4(u64 to, const float* values) { emulator::store_global(to, values, 16); }
+template <class T>
+T read_shared(u32 from) {
+  T value;
+  emulator::load_shared(&value, from, sizeof value);
+  return value;
+}
+template <class T>
+void write_global(u64 to, T value) { emulator::store_global(to, &value, sizeof value); }
+template <class T>
+void write_shared(u32 to, T value) { emulator::store_shared(to, &value, sizeof value); }
 template <int BYTES>
 void copy_async(u32 to, u64 from, int valid_bytes) { emulator::copy_async(to, from, BYTES, valid_bytes); }
 template <int PENDING>
@@ -105,8 +121,8 @@ template <int PENDING>
 void tma_store_wait() { emulator::tma_store_wait(PENDING); }
 template <int PENDING>
 void wgmma_wait() { emulator::wgmma_wait(PENDING); }
-template <bool TRANSPOSE>
-void ldmatrix_x4(u32* registers, u32 from) { emulator::ldmatrix(registers, from, TRANSPOSE); }
+template <int COUNT, bool TRANSPOSE>
+void ldmatrix(u32* registers, u32 from) { emulator::ldmatrix(registers, from, COUNT, TRANSPOSE); }
 template <int COUNT>
 void lower_registers() { emulator::set_registers(COUNT); }
 template <int COUNT>

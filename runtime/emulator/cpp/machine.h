@@ -17,7 +17,7 @@
 
 namespace emulator {
 
-constexpr int WARP_SIZE = 32;
+constexpr int MAX_LANES = 64;
 constexpr u32 SHARED_BASE = 1024;  // the driver keeps the first KiB
 constexpr u8 POISON = 0xFF;        // NaN in every floating-point type
 
@@ -28,7 +28,8 @@ struct Launch {
   void (*entry)(void**);
   void** arguments;
   const Region* regions;
-  int region_count, blocks, threads, cluster, shared_bytes, programmatic, backwards;
+  const char* architecture;
+  int lanes, region_count, blocks, threads, cluster, shared_bytes, programmatic, backwards;
 };
 
 // Asynchronous operations in commit order. The last group is still open.
@@ -49,14 +50,20 @@ struct Groups {
 };
 
 struct Block;
+struct Instruction;
 struct Warp;
 struct Lane;
 struct Copy { u32 to; u64 from; int bytes, valid_bytes; };
 struct Box { TensorMap map; int column, row, batch; u32 shared; };
 struct TmaLoad { Box box; Block* block; u32 barrier, phase; };
-struct Wgmma { float* accumulators; std::vector<u32> chunks; };
+struct Wgmma { void* accumulators; std::vector<u32> chunks; };
 // A warp's accumulators while wgmma owns them.
-struct Accumulators { std::vector<float> values; std::array<float*, WARP_SIZE> registers; int in_flight = 0; };
+struct Accumulators {
+  const Instruction* instruction;
+  std::vector<u32> codes;
+  std::array<void*, 32> registers;
+  int in_flight = 0;
+};
 
 // What is happening to 16 bytes of shared memory.
 struct Chunk {
@@ -86,9 +93,9 @@ struct Warp {
   Lane* lanes;
   Barrier meeting;
   const char* meeting_at = nullptr;
-  std::array<void*, WARP_SIZE> operands;
+  std::array<void*, MAX_LANES> operands;
   Groups<Wgmma> wgmmas;
-  std::map<float*, Accumulators> accumulators;
+  std::map<void*, Accumulators> accumulators;
   bool wgmma_fenced = false;
   u64 wgmma_history = 0;  // a hash, which the four warps of a group must share
   int registers = 0;      // after setmaxnreg
@@ -108,6 +115,7 @@ struct Machine {
   std::vector<Block> blocks;
   Barrier cluster_barrier;
   std::vector<TmaLoad> tma_loads;
+  std::map<const char*, std::shared_ptr<Instruction>> instructions;  // by the address of their text
   jmp_buf scheduler;
   bool preempt = false;  // leave the current warp at once
   char fault[400] = "";
@@ -118,7 +126,8 @@ inline Lane* self;
 
 inline Warp& warp() { return *self->warp; }
 inline Block& block() { return *self->warp->block; }
-inline int lane() { return self->index % WARP_SIZE; }
+inline int warp_size() { return machine->launch.lanes; }
+inline int lane() { return self->index & (warp_size() - 1); }
 
 inline void yield() {
   if (!_setjmp(self->context)) _longjmp(machine->scheduler, 1);
@@ -161,7 +170,7 @@ void collective(const char* instruction, Operands operands, Execute execute) {
     fail("a warp diverged: some lanes are at %s and others at %s", w.meeting_at, instruction);
   w.meeting_at = instruction;
   w.operands[lane()] = &operands;
-  if (arrive(w.meeting, WARP_SIZE)) execute([&](int l) -> Operands& { return *static_cast<Operands*>(w.operands[l]); });
+  if (arrive(w.meeting, warp_size())) execute([&](int l) -> Operands& { return *static_cast<Operands*>(w.operands[l]); });
   else sleep_while(w.meeting.phase, w.meeting.phase, instruction);
 }
 

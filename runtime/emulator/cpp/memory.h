@@ -79,6 +79,8 @@ inline u32 swizzle(u32 address, u32 line_bytes) {
 
 void load_global(void* to, u64 from, int bytes) { memcpy(to, aligned_global_bytes(from, bytes, false), bytes); }
 void store_global(u64 to, const void* from, int bytes) { memcpy(aligned_global_bytes(to, bytes, true), from, bytes); }
+void load_shared(void* to, u32 from, int bytes) { memcpy(to, readable_shared(block(), from, bytes, "a load"), bytes); }
+void store_shared(u32 to, const void* from, int bytes) { memcpy(stored_shared(*self, to, bytes, "a store"), from, bytes); }
 
 }  // namespace emulator
 
@@ -89,10 +91,6 @@ u32 count_arrival(u64 counter, u32 last) {
   const u32 old = value;
   value = old >= last ? 0 : old + 1;
   return old;
-}
-
-void store_shared_u32x4(u32 to, const u32* values) {
-  memcpy(emulator::stored_shared(*emulator::self, to, 16, "st.shared"), values, 16);
 }
 
 void fence_async_proxy() {

@@ -3,7 +3,7 @@
 #include <ucontext.h>
 
 #include "copies.h"
-#include "tensor_cores.h"
+#include "wgmma.h"
 
 namespace emulator {
 namespace {
@@ -52,8 +52,8 @@ bool run_warp(Warp& w) {
   machine->preempt = false;
   for (bool again = true; again;) {
     again = false;
-    for (int i = 0; i < WARP_SIZE; ++i) {
-      Lane& lane = w.lanes[ordered(i, WARP_SIZE)];
+    for (int i = 0; i < warp_size(); ++i) {
+      Lane& lane = w.lanes[ordered(i, warp_size())];
       if (!lane.runnable()) continue;
       resume(lane);
       if (machine->preempt || *machine->fault) return true;
@@ -71,10 +71,10 @@ void start_cluster(int first_block, std::vector<Lane>& lanes) {
     b.index = first_block++, b.running = launch.threads;
     b.shared.assign(launch.shared_bytes, POISON);
     b.chunks.resize(launch.shared_bytes / 16 + 1);
-    b.warps.resize(launch.threads / WARP_SIZE);
+    b.warps.resize(launch.threads / warp_size());
     for (int thread = 0; thread < launch.threads; ++thread, ++next) {
-      Warp& w = b.warps[thread / WARP_SIZE];
-      if (thread % WARP_SIZE == 0) w.block = &b, w.lanes = next;
+      Warp& w = b.warps[thread / warp_size()];
+      if (thread % warp_size() == 0) w.block = &b, w.lanes = next;
       next->warp = &w, next->index = thread, next->done = false, next->watched = nullptr;
       next->may_touch_global = !launch.programmatic;
       next->copies = {}, next->stores = {}, next->unfenced.clear();
@@ -95,10 +95,10 @@ bool check_ended(std::vector<Lane>& lanes) {
 }
 
 void run_cluster(std::vector<Lane>& lanes) {
-  const int warps = lanes.size() / WARP_SIZE;
+  const int warps = lanes.size() / warp_size();
   for (bool progress = true; progress && !*machine->fault;) {
     progress = false;
-    for (int i = 0; i < warps && !*machine->fault; ++i) progress |= run_warp(*lanes[ordered(i, warps) * WARP_SIZE].warp);
+    for (int i = 0; i < warps && !*machine->fault; ++i) progress |= run_warp(*lanes[ordered(i, warps) * warp_size()].warp);
     progress = progress || guarded(finish_awaited_tma_load);
   }
   if (!*machine->fault) guarded([&] { return check_ended(lanes); });

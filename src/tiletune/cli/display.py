@@ -12,9 +12,6 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from tiletune.client.wire import Evidence, Job, Kernel, State, TaskStatus
-from tiletune.kernels.targets import Pool
-
-_VENDOR_LIBRARIES = {Pool.CUDA: "cuBLASLt", Pool.ROCM: "rocBLAS"}
 
 
 @contextlib.contextmanager
@@ -75,7 +72,7 @@ def _status(task: TaskStatus) -> str:
 
 def _facts(kernel: Kernel) -> dict[str, str]:
     def speed(time_us: float) -> str:
-        return f"{time_us:.2f} us, {kernel.problem.flops / time_us / 1e6:.1f} TFLOP/s"
+        return f"{time_us:.2f} us, {kernel.problem.flops / time_us / 1e6:.4g} TFLOP/s"
 
     facts = {"winner": kernel.intrinsic, "schedule": str(kernel.schedule)}
     if kernel.evidence == Evidence.EMULATED:
@@ -85,7 +82,7 @@ def _facts(kernel: Kernel) -> dict[str, str]:
     else:
         facts["evidence"] = "measured: verified and timed on the device"
     facts["time"] = speed(kernel.time_us) if kernel.time_us else "not timed"
-    if library := _VENDOR_LIBRARIES.get(kernel.pool):
+    if library := kernel.pool.vendor_library:
         facts[library] = "not raced"
         if kernel.time_us and kernel.vendor_time_us:
             verdict = "it wins, so the client calls it" if kernel.vendor_wins else "ours wins"

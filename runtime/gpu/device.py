@@ -1,0 +1,150 @@
+"""One NVIDIA or AMD GPU: memory, graphs and events, and kernels launched by their plan."""
+
+import contextlib
+import ctypes
+import functools
+import uuid
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from tiletune.kernels.plan import Call, LaunchPlan, Program, Workspace
+from tiletune.kernels.problem import Problem
+from tiletune.kernels.targets import Pool
+from tiletune.runtime.arguments import Arguments, bind
+from tiletune.runtime.device import Buffer, Bytes, DeviceFault, Found, Replay
+from tiletune.runtime.gpu import blaslt, cuda, hip
+from tiletune.runtime.gpu.driver import Platform
+
+PLATFORMS: dict[Pool, Platform] = {Pool.CUDA: cuda, Pool.ROCM: hip}
+_CACHED_CALLS = 1024
+_NON_BLOCKING_STREAM, _RELAXED_CAPTURE = 1, 2  # the same in CUDA and HIP
+
+
+class _Owned:
+    """A driver object that is destroyed with this one. After a fault the driver refuses even that."""
+
+    def __init__(self, handle: int, destroy: Callable[[int], object]) -> None:
+        self.handle = handle
+        weakref.finalize(self, self._destroy, destroy, handle).atexit = False
+
+    @staticmethod
+    def _destroy(destroy: Callable[[int], object], handle: int) -> None:
+        with contextlib.suppress(DeviceFault):
+            destroy(handle)
+
+
+def describe_gpu(pool: Pool, ordinal: int) -> Found:
+    platform, identity = PLATFORMS[pool], ctypes.create_string_buffer(16)
+    platform.api().device_uuid(identity, platform.api().device(ordinal))
+    return Found(ordinal, str(uuid.UUID(bytes=identity.raw)), platform.driver_version(), platform.describe(ordinal))
+
+
+class Gpu:
+    """It must be the thread's current one while it is used: see `current` and `exclusive`."""
+
+    def __init__(self, pool: Pool, ordinal: int) -> None:
+        self.pool, self.ordinal, self.platform = pool, ordinal, PLATFORMS[pool]
+        self.api, self.context = self.platform.api(), self.platform.context(ordinal)
+        self.target = self.platform.describe(ordinal)
+        with self.current():
+            self.stream: int = self.api.create_stream(_NON_BLOCKING_STREAM)
+        # Never unloaded: a caller's graph may outlive the kernel object that it was captured from.
+        self._modules: dict[bytes, int] = {}
+
+    @classmethod
+    def exclusive(cls, pool: Pool, ordinal: int) -> "Gpu":
+        """For a thread that works with this GPU alone."""
+        device = cls(pool, ordinal)
+        device.api.set_current(device.context)
+        return device
+
+    @contextlib.contextmanager
+    def current(self) -> Iterator[None]:
+        previous = self.api.get_current()
+        self.api.set_current(self.context)
+        try:
+            yield
+        finally:
+            self.api.set_current(previous)
+
+    def allocate(self, size_bytes: int) -> Buffer:
+        memory = _Owned(self.api.allocate(max(size_bytes, 1)), self.api.free)
+        return Buffer(memory.handle, size_bytes, owner=memory)
+
+    def fill(self, address: int, size_bytes: int, byte: int) -> None:
+        if size_bytes:
+            self.api.fill(address, byte, size_bytes, self.stream)
+
+    def copy(self, to: int, source: int, size_bytes: int) -> None:
+        self.api.copy(to, source, size_bytes, self.stream)
+
+    def write(self, address: int, data: Bytes) -> None:
+        self.api.write(address, data.ctypes.data, data.nbytes, self.stream)
+        self.api.synchronize(self.stream)
+
+    def read(self, address: int, size_bytes: int) -> Bytes:
+        data = np.empty(size_bytes, np.uint8)
+        if size_bytes:
+            self.api.read(data.ctypes.data, address, size_bytes, self.stream)
+        self.api.synchronize(self.stream)
+        return data
+
+    def load(self, program: Program) -> "GpuKernel":
+        if program.binary not in self._modules:
+            self._modules[program.binary] = self.api.load_module(program.binary)
+        return GpuKernel(self._modules[program.binary], program.plan, self)
+
+    def vendor_kernels(self, problem: Problem) -> list[blaslt.Algorithm]:
+        return blaslt.algorithms(self.pool, problem, self.stream)
+
+    def record(self, launches: Callable[[], None]) -> Replay:
+        self.api.begin_capture(self.stream, _RELAXED_CAPTURE)
+        try:
+            launches()
+        finally:
+            graph = _Owned(self.api.end_capture(self.stream), self.api.destroy_graph)
+        executable = _Owned(self.api.instantiate(graph.handle, 0), self.api.destroy_executable)
+
+        def replay() -> None:
+            self.api.launch_graph(executable.handle, self.stream)
+
+        return replay
+
+    def time_us(self, replays: Sequence[Replay], before_each: Replay) -> list[float]:
+        api = self.api
+        events = [[_Owned(api.create_event(0), api.destroy_event) for _ in range(2)] for _ in replays]
+        for replay, (start, end) in zip(replays, events, strict=True):
+            before_each()
+            api.record_event(start.handle, self.stream)
+            replay()
+            api.record_event(end.handle, self.stream)
+        api.synchronize(self.stream)
+        return [1000 * api.elapsed_ms(start.handle, end.handle) for start, end in events]
+
+
+class GpuKernel:
+    def __init__(self, module: int, plan: LaunchPlan, device: Gpu) -> None:
+        self._plan, self._platform, self._stream = plan, device.platform, device.stream
+        self._functions = [device.api.function(module, launch.entry.encode()) for launch in plan.launches]
+        self._resident = device.platform.prepare(self._functions[-1], plan, device.ordinal)
+        if self._resident == 0:
+            raise DeviceFault(f"not one cluster of this kernel fits on {device.target.name}")
+        # Encoding tensor maps and arguments takes longer than a small matmul.
+        self._prepared = functools.lru_cache(_CACHED_CALLS)(self._prepare)
+        self.workspace_bytes: Callable[[Call], tuple[int, int]] = functools.lru_cache(_CACHED_CALLS)(
+            plan.workspace_bytes
+        )
+
+    def launch(self, call: Call, workspace: Workspace, stream: int | None = None) -> None:
+        for start, _ in self._prepared(call, workspace, self._stream if stream is None else stream):
+            start()
+
+    def _prepare(self, call: Call, workspace: Workspace, stream: int) -> list[tuple[Callable[[], None], Arguments]]:
+        """Each launch, with the memory that it points into."""
+        bound = bind(self._plan, call, workspace, self._resident, self._platform.encode_tensor_map)
+        return [
+            (self._platform.launcher(function, arguments, stream), arguments)
+            for function, arguments in zip(self._functions, bound, strict=True)
+        ]

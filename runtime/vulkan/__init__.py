@@ -1,0 +1,1 @@
+"""Vulkan devices with cooperative matrices."""
