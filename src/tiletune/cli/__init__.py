@@ -30,7 +30,7 @@ def tiletune() -> None:
     """
 
 
-for family in "tuning", "importing", "operating", "hardware":
+for family in "tuning", "importing", "deploying", "exporting", "browsing", "operating", "hardware":
     for command in importlib.import_module(f"tiletune.cli.commands.{family}").COMMANDS:
         tiletune.add_command(command)
 

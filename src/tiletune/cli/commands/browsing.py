@@ -1,0 +1,3 @@
+"""Commands that browse the catalogue."""
+
+COMMANDS = ()

@@ -1,0 +1,3 @@
+"""Commands that pin and ship kernels."""
+
+COMMANDS = ()

@@ -1,0 +1,3 @@
+"""Commands that export kernels."""
+
+COMMANDS = ()
