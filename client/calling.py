@@ -27,13 +27,13 @@ class _Request(NamedTuple):
 class Kernels:
     """A set of tuned kernels. Each serves any M and batch for its N, K, types, layout and epilogue."""
 
-    def __init__(self, kernels: Sequence[Tuned]) -> None:
-        self.tuned = list(kernels)
-        self.records = [tuned.record for tuned in kernels]
+    def __init__(self, tuned: Sequence[Tuned], strict: bool = False) -> None:
+        self.tuned, self.strict = list(tuned), strict
+        self.records = [kernel.record for kernel in tuned]
         self._by_weights: dict[tuple[int, int, str], list[Tuned]] = defaultdict(list)
-        for tuned in kernels:
-            problem = tuned.record.problem
-            self._by_weights[problem.n, problem.k, problem.dtype.array_name].append(tuned)
+        for kernel in tuned:
+            problem = kernel.record.problem
+            self._by_weights[problem.n, problem.k, problem.dtype.array_name].append(kernel)
         self._placements: dict[int | None, Placement] = {}
         self._choose = functools.lru_cache(_CACHED_CHOICES)(self._choose_uncached)
 
