@@ -1,4 +1,4 @@
-"""Requests and replies about stored kernels: lists, history and withdrawal."""
+"""Requests and replies about stored kernels: lists, coverage, history and withdrawal."""
 
 from datetime import datetime
 from enum import StrEnum
@@ -6,7 +6,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, StringConstraints, model_validator
 
-from tiletune.client.wire import Evidence, Kernel, Name, Reply, Sha256, SpelledPool
+from tiletune.client.wire import MAX_PROBLEMS, Evidence, Kernel, Name, Reply, Sha256, Span, SpelledPool
+from tiletune.client.workload import FlatEntry
 from tiletune.kernels.problem import Problem, Size, SpelledDType
 from tiletune.kernels.record import Record
 from tiletune.kernels.targets import Pool
@@ -36,6 +37,28 @@ class KernelFilter(Record):
         if isinstance(given, dict):
             cls.refuse_unknown(given)
         return given
+
+
+class TableFilter(Record):
+    pool: SpelledPool | None = None
+    target: Name | None = Field(default=None, description="A GPU model or architecture.")
+    dtype: SpelledDType | None = None
+    n: Size | None = None
+    k: Size | None = None
+
+
+class CoverageQuery(Record):
+    problems: list[FlatEntry] = Field(min_length=1, max_length=MAX_PROBLEMS)
+    target: Name | None = None
+    pool: SpelledPool | None = None
+    allow_emulated: bool = False
+
+
+class Coverage(Reply):
+    """The best kernels of one target for every M of some problems."""
+
+    spans: list[list[Span]] = Field(description="For each problem.")
+    kernels: list[Kernel]
 
 
 class WithdrawalRequest(Record):

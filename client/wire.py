@@ -1,17 +1,19 @@
 """The public HTTP API's requests and replies."""
 
+from collections.abc import Iterable
 from datetime import datetime
 from enum import StrEnum
 from typing import Annotated, Any, Generic, Literal, TypeVar
 
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
+from tiletune.client.workload import Entry, MRange
 from tiletune.kernels.binary import Build
 from tiletune.kernels.dtypes import DType
 from tiletune.kernels.errors import Refusal
 from tiletune.kernels.intrinsics import Intrinsic
 from tiletune.kernels.plan import LaunchPlan
-from tiletune.kernels.problem import Problem
+from tiletune.kernels.problem import Problem, Size
 from tiletune.kernels.record import Record
 from tiletune.kernels.schedule import Factors, Schedule
 from tiletune.kernels.support import check_tunable
@@ -23,6 +25,7 @@ MAX_TRIALS = 1000
 MAX_BUDGET_S = 24 * 3600
 MAX_PAGE = 1000
 MAX_PRIORITY = 100
+MAX_TRANSPOSED_M = 1 << 17  # in a range with trans_a, whose values are sorted by alignment one by one
 IDEMPOTENCY_KEY = r"^[!-~]{1,200}$"
 
 Item = TypeVar("Item")
@@ -108,6 +111,7 @@ class Trial(Reply):
     reason: str | None = Field(default=None, description="Why it did not pass.")
     estimate_us: float = Field(gt=0, description="The analytic model's guess; not a measurement.")
     time_us: float | None = Field(default=None, gt=0, description="Null unless it was timed on a device.")
+    m: Size | None = Field(default=None, description="In a range, the M that it was tried at.")
 
 
 class ListedTrial(Trial):
@@ -132,7 +136,8 @@ class Finding(Reply):
     @model_validator(mode="after")
     def _times_need_a_device(self) -> "Finding":
         measured = self.evidence == Evidence.MEASURED
-        if (self.time_us is not None) != measured or (self.vendor_time_us and not measured):
+        borrowed = getattr(self, "tuned_m", None) is not None
+        if not (self.time_us or borrowed) if measured else self.time_us or self.vendor_time_us:
             raise ValueError("a measured kernel has a time, and an emulated kernel has none")
         return self
 
@@ -150,19 +155,94 @@ class Kernel(Finding):
     binary_sha256: Sha256
     source_sha256: Sha256
     created_at: datetime
+    table_id: int | None = Field(default=None, description="The dispatch table that it was tuned for.")
+    tuned_m: int | None = Field(
+        default=None,
+        description="Set where a table serves it for another M than its own, which is this. `problem` and the times "
+        "are then those of the M asked for, so `time_us` is null unless that M is one of the table's points.",
+    )
+
+
+class Span(Reply):
+    """The values of M that one kernel serves. In a list of spans, the first that holds an M serves it."""
+
+    m: MRange
+    m_multiple_of: int = Field(default=1, ge=1, description="With trans_a, M decides how A is aligned.")
+    kernel_id: int
+
+    def __contains__(self, m: int) -> bool:
+        return m % self.m_multiple_of == 0 and m in self.m
+
+    def __str__(self) -> str:
+        return f"{self.m}" + f" (multiples of {self.m_multiple_of})" * (self.m_multiple_of > 1)
+
+
+def served_by(spans: Iterable[Span]) -> dict[int, MRange]:
+    """Exactly the values of M that go to each kernel, by its id."""
+    served: dict[int, list[tuple[int, int]]] = {}
+    for span in spans:
+        taken = MRange.of(pair for pairs in served.values() for pair in pairs)
+        if (valid := span.m.multiples(span.m_multiple_of)) and (own := valid.without(taken)):
+            served.setdefault(span.kernel_id, []).extend(own.spans)
+    return {kernel_id: values for kernel_id, pairs in served.items() if (values := MRange.of(pairs))}
+
+
+class Point(Reply):
+    """How a table's kernel did at one M, beside the best candidate there."""
+
+    m: Size
+    kernel_id: int
+    tuned: bool = Field(description="False for a check, at an M that had no part in making the table.")
+    estimate_us: float = Field(gt=0, description="The analytic model's guess; not a measurement.")
+    time_us: float | None = Field(default=None, gt=0, description="Null unless it was timed on a device.")
+    excess: float = Field(ge=0, description="0.02: 2% slower than the best. By the model where there is no time.")
+
+
+class TableFinding(Reply):
+    spans: list[Span] = Field(min_length=1)
+    points: list[Point] = Field(description="By M.")
+    complete: bool = Field(description="False if the budget or a cancellation left out some of the work.")
+
+    @property
+    def checks(self) -> list[Point]:
+        return [point for point in self.points if not point.tuned]
+
+    @property
+    def kernel_ids(self) -> list[int]:
+        return list(dict.fromkeys(span.kernel_id for span in sorted(self.spans, key=lambda span: span.m.smallest)))
+
+
+class DispatchTable(TableFinding):
+    """A few kernels that cover a range of M."""
+
+    id: int
+    problem: Problem = Field(description="At the largest M.")
+    m_range: MRange
+    pool: Pool
+    target: str
+    evidence: Evidence
+    created_at: datetime
 
 
 class TaskStatus(Reply):
     """The progress of one of a job's problems."""
 
-    problem: Problem
+    problem: Problem = Field(description="For a range, at its largest M.")
+    m_range: MRange | None = None
+    count: int = 1
     state: State
+    reused: bool = Field(default=False, description="It was tuned before, so nothing was searched.")
     trials: int
     failed_trials: int
     planned_trials: int | None = Field(description="Null until it starts, and when only the budget ends it.")
     best_time_us: float | None
-    kernel_id: int | None
+    kernel_id: int | None = Field(description="For a range, the kernel of its largest M.")
+    table_id: int | None = None
     message: str | None = Field(description="Why it failed, or what it left out.")
+
+    @property
+    def entry(self) -> Entry:
+        return Entry(problem=self.problem, m_range=self.m_range, count=self.count)
 
 
 class Job(Reply):
@@ -176,7 +256,8 @@ class Job(Reply):
     )
     waiting: str | None = Field(description="Set while no live worker can take the job.")
     tasks: list[TaskStatus]
-    results: list[Kernel] = Field(description="In the order of the problems, for those that have a kernel.")
+    results: list[Kernel] = Field(description="In the order of the problems: one for each, or several for a range.")
+    tables: list[DispatchTable] = Field(default_factory=list, description="Those of its ranges.")
     created_at: datetime
     finished_at: datetime | None
 

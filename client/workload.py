@@ -6,10 +6,13 @@ from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Self
 
 from pydantic import (
+    BeforeValidator,
     Field,
     GetJsonSchemaHandler,
+    PlainSerializer,
     StringConstraints,
     ValidationInfo,
+    WithJsonSchema,
     field_validator,
     model_serializer,
     model_validator,
@@ -32,6 +35,12 @@ class MRange(Record):
     def parse(cls, given: object) -> "MRange":
         """Also takes a list of numbers and ranges. Raises ValueError."""
         return cls.model_construct(spans=_read_spans(given))
+
+    @classmethod
+    def of(cls, spans: Iterable[tuple[int, int]]) -> "MRange | None":
+        """The union of these first and last values, in any order. None if it is empty."""
+        joined = _joined_spans(spans)
+        return cls.model_construct(spans=joined) if joined else None
 
     @model_validator(mode="before")
     @classmethod
@@ -64,6 +73,24 @@ class MRange(Record):
     def is_single(self) -> bool:
         return self.smallest == self.largest
 
+    def without(self, other: "MRange | None") -> "MRange | None":
+        holes, left = other.spans if other else (), []
+        for first, last in self.spans:
+            index = max(0, bisect.bisect_left(holes, (first, 0)) - 1)
+            while index < len(holes) and holes[index][0] <= last:
+                left.append((first, holes[index][0] - 1))
+                first, index = max(first, holes[index][1] + 1), index + 1
+            left.append((first, last))
+        return MRange.of(left)
+
+    def within(self, other: "MRange") -> "MRange | None":
+        return self.without(self.without(other))
+
+    def multiples(self, step: int) -> "MRange | None":
+        if step == 1:
+            return self
+        return MRange.of((m, m) for first, last in self.spans for m in range(first + -first % step, last + 1, step))
+
     def __contains__(self, m: int) -> bool:
         after = bisect.bisect_right(self.spans, (m, MAX_SIZE))
         return after > 0 and m <= self.spans[after - 1][1]
@@ -79,14 +106,19 @@ def _read_spans(given: object) -> tuple[tuple[int, int], ...]:
     if isinstance(given, range) and given.step == 1 and given:
         given = f"{given[0]}..{given[-1]}"
     items = given if isinstance(given, list | tuple | range) and given else [given]
+    spans = _joined_spans(_read_span(part.strip()) for item in items for part in str(item).split(","))
+    if len(spans) > MAX_SPANS:
+        raise ValueError(f"lists {len(spans)} values; the limit is {MAX_SPANS}. Give a range, such as 1..8192")
+    return spans
+
+
+def _joined_spans(given: Iterable[tuple[int, int]]) -> tuple[tuple[int, int], ...]:
     spans: list[tuple[int, int]] = []
-    for first, last in sorted(_read_span(part.strip()) for item in items for part in str(item).split(",")):
+    for first, last in sorted(span for span in given if span[0] <= span[1]):
         if spans and first <= spans[-1][1] + 1:
             spans[-1] = spans[-1][0], max(last, spans[-1][1])
         else:
             spans.append((first, last))
-    if len(spans) > MAX_SPANS:
-        raise ValueError(f"lists {len(spans)} values; the limit is {MAX_SPANS}. Give a range, such as 1..8192")
     return tuple(spans)
 
 
@@ -121,7 +153,7 @@ class Entry(Record):
         """The inverse of `flat`. Raises pydantic's ValidationError, located at the flat field."""
         fields = dict(given)
         own: dict[str, Any] = {name: fields.pop(name) for name in ("count", "names") if name in fields}
-        if "m" in fields and type(fields["m"]) is not int:
+        if isinstance(fields.get("m"), str | list | tuple | range | MRange):
             m = _WithM(m=fields["m"]).m
             fields["m"], own["m_range"] = m.largest, m
         return cls(problem=Problem.model_validate(fields), **own)
@@ -143,6 +175,26 @@ class Entry(Record):
 
 class _WithM(Record):
     m: MRange
+
+
+def _from_flat(given: Any) -> Any:
+    if isinstance(given, Entry | Problem):
+        return given if isinstance(given, Entry) else Entry(problem=given)
+    if not isinstance(given, Mapping):
+        raise ValueError("must be an object with a problem's fields, such as m, n, k and dtype")
+    return Entry.from_flat(given)
+
+
+def _flat_schema() -> dict[str, Any]:
+    schema, entry = Problem.model_json_schema(), Entry.model_json_schema()["properties"]
+    fields = schema["properties"] | {"m": _WithM.model_json_schema()["$defs"]["MRange"]}
+    types = schema.pop("$defs")["DType"]
+    fields |= dict.fromkeys(("dtype", "b_dtype", "out_dtype"), types)
+    return schema | {"title": "Entry", "properties": fields | {name: entry[name] for name in ("count", "names")}}
+
+
+# An entry as jobs and lock files spell it: `Entry.flat`.
+FlatEntry = Annotated[Entry, BeforeValidator(_from_flat), PlainSerializer(Entry.flat), WithJsonSchema(_flat_schema())]
 
 
 def merged(entries: Iterable[Entry]) -> list[Entry]:

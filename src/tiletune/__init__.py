@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tiletune.client.api import Client
+    from tiletune.client.bundle import load
     from tiletune.client.calling import Kernels
     from tiletune.client.errors import NotFound
     from tiletune.client.importers import ImportOptions, import_bytes, import_path
@@ -26,6 +27,7 @@ __all__ = [
     "Workload",
     "import_bytes",
     "import_path",
+    "load",
     "record",
 ]
 
@@ -43,6 +45,7 @@ _HOMES = {
     "Workload": "client.workload",
     "import_bytes": "client.importers",
     "import_path": "client.importers",
+    "load": "client.bundle",
     "record": "client.recorder",
 }
 
