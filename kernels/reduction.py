@@ -10,11 +10,9 @@ from tiletune.kernels.schedule import Schedule
 def reduced(problem: Problem, schedule: Schedule) -> Problem:
     """A few tiles each way, and enough of K to wrap the pipeline twice. No size grows."""
     tile_m, tile_n = _cluster_tile(problem, schedule)
-    vector = 128 // problem.dtype.bits
 
     def shrunk(size: int, tile: int, tiles: int) -> int:
-        least = (tiles - 1) * tile + 1
-        return min(size, least + (size - least) % math.lcm(tile, vector))
+        return min(size, _like(problem, size, tile, tiles))
 
     # Five tiles or so: two emulated blocks then take several each, through both halves of a ping-pong.
     return problem.resized(
@@ -30,8 +28,14 @@ def ragged(problem: Problem, schedule: Schedule) -> Problem:
     tile_m, _ = _cluster_tile(problem, schedule)
     # When A is stored [k,m], M decides its alignment.
     step = 8 * schedule.a_vector_bytes // problem.dtype.bits if problem.trans_a else 1
-    k = _k_tiles(schedule) * schedule.tile_k + problem.k % schedule.tile_k
+    k = _like(problem, problem.k, schedule.tile_k, _k_tiles(schedule) + 1)
     return reduced(problem, schedule).resized(m=(tile_m // step + 3) * step, k=k, batch=2)
+
+
+def _like(problem: Problem, size: int, tile: int, tiles: int) -> int:
+    """The least size with that many tiles that has the same tail and alignment."""
+    least = (tiles - 1) * tile + 1
+    return least + (size - least) % math.lcm(tile, 128 // problem.dtype.bits)
 
 
 def _cluster_tile(problem: Problem, schedule: Schedule) -> tuple[int, int]:

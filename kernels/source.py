@@ -42,7 +42,9 @@ def mma_wrapper(record: Intrinsic, instruction: str, a: int, b: int, d: int) -> 
             ("z", _C_ACCUMULATORS[record.acc_dtype], d),
         )
         real = "".join(_vector(*vector, array) for vector, array in zip(vectors, "abd", strict=True))
-        real += f"z = __builtin_amdgcn_{instruction};\n  __builtin_memcpy(d, &z, sizeof z);"
+        # Unless its result is pinned, clang sinks every WMMA to the end of the loop and spills the operands.
+        pin = 'asm volatile("" : "+v"(z));\n  ' * instruction.startswith("wmma")
+        real += f"z = __builtin_amdgcn_{instruction};\n  {pin}__builtin_memcpy(d, &z, sizeof z);"
     else:
         operands = ", ".join((_registers(0, d), _registers(d, a), _registers(d + a, b), _registers(0, d)))
         real = (

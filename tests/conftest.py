@@ -8,7 +8,7 @@ from tests.services import running_service
 from tests.tools import lavapipe_environment, missing
 from tiletune.client.api import Client
 from tiletune.kernels.compilers import shaderc
-from tiletune.kernels.targets import Pool
+from tiletune.kernels.targets import KNOWN_TARGETS, Pool
 from tiletune.runtime.emulator.device import Emulator
 from tiletune.runtime.pools import open_device, survey
 
@@ -62,6 +62,19 @@ def device(request):
     return request.getfixturevalue(request.param)
 
 
+@pytest.fixture
+def device_for(device):
+    """The same for one intrinsic: an emulator of the oldest architecture that has it, or this GPU if it has."""
+
+    def device_for(record):
+        if isinstance(device, Emulator):
+            targets = (target for target in KNOWN_TARGETS if record.runs_on(target))
+            return Emulator(CACHE, min(targets, key=lambda target: target.capability).architecture)
+        return device if record.runs_on(device.target) else pytest.skip(f"needs another GPU than {device.target.name}")
+
+    return device_for
+
+
 @pytest.fixture(scope="session")
 def lavapipe(tmp_path_factory):
     """Mesa's Vulkan driver for the CPU, under the validation layers. Anything that they report fails the session."""
@@ -74,6 +87,7 @@ def lavapipe(tmp_path_factory):
             missing("lavapipe with subgroups of 8")
         device = open_device(Pool.VULKAN, 0)
         shaderc.version(device.target.architecture)  # loads it while VULKAN_SDK is set
+    assert report.exists(), "the validation layers did not load"
     yield device
     assert report.read_text() == ""
 

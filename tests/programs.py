@@ -6,10 +6,11 @@ from tests.conftest import CACHE
 from tests.tools import missing
 from tiletune.kernels.compilers import compile_cached
 from tiletune.kernels.errors import MissingTool
+from tiletune.kernels.intrinsics import INTRINSICS
 from tiletune.kernels.reduction import ragged, reduced
 from tiletune.kernels.space import generate
 from tiletune.kernels.support import legal_schedules
-from tiletune.kernels.targets import KNOWN_TARGETS, find_target
+from tiletune.kernels.targets import KNOWN_TARGETS, Pool, find_target
 from tiletune.runtime.emulator.device import Emulator
 from tiletune.runtime.verify import Verifier
 
@@ -24,10 +25,10 @@ def target_of(device):
 
 def pick(problem, family, target=H100, **factors):
     """The first legal schedule with these factors, whose intrinsic's name starts with `family`."""
-    for schedule in legal_schedules(problem, target):
+    for schedule in legal_schedules(problem, target, family if family in INTRINSICS else None):
         if schedule.intrinsic.startswith(family) and all(getattr(schedule, n) == v for n, v in factors.items()):
             return schedule
-    if target not in KNOWN_TARGETS:
+    if target not in KNOWN_TARGETS and target.pool != Pool.VULKAN:
         pytest.skip(f"needs another GPU than {target.name}")
     raise AssertionError(f"no legal {family} schedule of {problem} has {factors}")
 

@@ -1,5 +1,6 @@
 """CUDA source to a cubin. Through ctypes, because Volta needs a second, older NVRTC beside the current one."""
 
+import contextlib
 import ctypes
 import functools
 import re
@@ -25,6 +26,8 @@ def _library(major: int) -> Any:
     try:
         files = metadata.files(package) or []
     except metadata.PackageNotFoundError:
+        with contextlib.suppress(OSError):
+            return ctypes.CDLL(f"libnvrtc.so.{major}")  # a toolkit's
         reason = "CUDA 13 cannot build for Volta, and NVRTC 12" if major == 12 else "NVRTC"
         raise MissingTool(f"{reason} is not installed: pip install {package} (tiletune's `{extra}` extra)") from None
     # NVRTC looks for its builtins by name, and finds them only if they are already loaded.

@@ -57,7 +57,9 @@ def schedules(record: Intrinsic, problem: Problem, target: Target) -> Iterator[S
             **tiling.load_factors(problem, *packs),
         )
         block = footprint(record, problem, schedule)
-        if schedule.accumulators > _MAX_ACCUMULATORS or block.registers > _MAX_REGISTERS:
+        # With one wave to a SIMD, CDNA has a second file of registers for the accumulators.
+        second_file = schedule.accumulators if target.lanes == 64 and warps_m * warps_n <= 4 else 0
+        if schedule.accumulators > _MAX_ACCUMULATORS or block.registers > _MAX_REGISTERS + second_file:
             continue
         if _can_copy(problem, schedule, block.threads):
             # A tile that goes through registers is one stage ahead at most, so further stages would idle.
@@ -75,7 +77,7 @@ def footprint(record: Intrinsic, problem: Problem, schedule: Schedule) -> tiling
     fragments = (
         schedule.tile_m // schedule.warps_m // record.m * a + schedule.tile_n // schedule.warps_n // record.n * b
     )
-    # A narrow load needs a register of its own until it is merged.
+    # A narrow load needs a register of its own until it is merged, and each load needs an address.
     staged = sum(
         extent * line_bytes // min(4, operand.vector_bytes) // threads
         for extent, operand in zip(
@@ -86,7 +88,7 @@ def footprint(record: Intrinsic, problem: Problem, schedule: Schedule) -> tiling
     return tiling.Footprint(
         threads=threads,
         shared_bytes=schedule.stages * (schedule.tile_m + schedule.tile_n) * line_bytes,
-        registers=schedule.accumulators * (1 + tiling.promotes(record, problem)) + 2 * fragments + staged + 30,
+        registers=schedule.accumulators * (1 + tiling.promotes(record, problem)) + 2 * fragments + 3 * staged // 2 + 45,
     )
 
 

@@ -5,6 +5,7 @@ from tiletune.kernels.intrinsics.record import NEWEST, Intrinsic, name_of
 from tiletune.kernels.layout import Layout, quads
 
 F16, BF16, TF32, F32, S8, S4 = DType.F16, DType.BF16, DType.TF32, DType.F32, DType.S8, DType.S4
+_NOWHERE = range(0)
 _WARPS_OF_GROUP = (16, 0), (32, 0)
 
 
@@ -24,7 +25,7 @@ def _wgmma(dtype: DType, acc_dtype: DType | None = None) -> Intrinsic:
     )
 
 
-def _mma(m: int, k: int, dtype: DType, since: int, acc: DType | None = None, native: range | None = None) -> Intrinsic:
+def _mma(m: int, k: int, dtype: DType, since: int, acc: DType | None = None, imitated: range = _NOWHERE) -> Intrinsic:
     acc, per_register = acc or dtype.accumulator, 32 // dtype.bits
     return Intrinsic(
         name=name_of(f"mma.m{m}n8k{k}", dtype, acc),
@@ -36,7 +37,7 @@ def _mma(m: int, k: int, dtype: DType, since: int, acc: DType | None = None, nat
         dtype=dtype,
         acc_dtype=acc,
         architectures=range(since, NEWEST),
-        native=native,
+        imitated=imitated,
         a=quads(m, k, per_register),
         b=quads(8, k, per_register).transposed(),
         accumulator=quads(m, 8, 2),
@@ -58,7 +59,7 @@ def _volta(acc_dtype: DType) -> Intrinsic:
         dtype=F16,
         acc_dtype=acc_dtype,
         architectures=range(70, NEWEST),
-        native=range(70, 76),
+        imitated=range(80, NEWEST),
         a=Layout(((1, 0), (2, 0), (8, 0), (0, 0), (4, 0)), along_k),
         b=Layout(((1, 0), (2, 0), (0, 0), (8, 0), (4, 0)), along_k).transposed(),
         accumulator=f32 if acc_dtype == F32 else f16,
@@ -66,7 +67,7 @@ def _volta(acc_dtype: DType) -> Intrinsic:
 
 
 def _wmma(
-    side: int, k: int, dtype: DType, since: int, acc: DType | None = None, native: range | None = None
+    side: int, k: int, dtype: DType, since: int, acc: DType | None = None, imitated: range = _NOWHERE
 ) -> Intrinsic:
     acc, shape = acc or dtype.accumulator, f"m{side}n{side}k{k}"
     types = f"{acc}.{acc}" if dtype == F16 else f"{acc}.{dtype}.{dtype}.{acc}"
@@ -80,7 +81,7 @@ def _wmma(
         dtype=dtype,
         acc_dtype=acc,
         architectures=range(since, NEWEST),
-        native=native,
+        imitated=imitated,
     )
 
 
@@ -91,12 +92,12 @@ RECORDS = (
     _mma(16, 16, BF16, 80),
     _mma(16, 8, TF32, 80),
     _mma(16, 32, S8, 80),
-    *(_mma(16, 32, dtype, 89, native=range(89, 90)) for dtype in (DType.E4M3, DType.E5M2)),
-    _mma(16, 64, S4, 80, native=range(80, 90)),
+    *(_mma(16, 32, dtype, 89, imitated=range(90, 120)) for dtype in (DType.E4M3, DType.E5M2)),
+    _mma(16, 64, S4, 80, imitated=range(90, NEWEST)),
     *(_mma(16, 8, F16, 75, acc) for acc in (F32, F16)),
     _mma(8, 16, S8, 75),
     *(_volta(acc) for acc in (F32, F16)),
     *(_wmma(16, 16, F16, 70, acc) for acc in (F32, F16)),
     _wmma(16, 16, S8, 72),
-    _wmma(8, 32, S4, 75, native=range(75, 90)),
+    _wmma(8, 32, S4, 75, imitated=range(90, NEWEST)),
 )

@@ -29,7 +29,7 @@ class Intrinsic:
     accumulator: Layout | None = None  # (m, n) of an m x `fragment_n` piece; a wider instruction repeats it
     a: Layout | None = None  # (m, k)
     b: Layout | None = None  # (k, n)
-    native: Architectures | None = None  # where it is one tensor-core instruction, if not everywhere
+    imitated: range = range(0)  # the compute capabilities at which the assembler builds it from other instructions
     acc_stride: int = 1  # 2 where only every other element of the accumulator is a result
     vector_type: str = ""  # what the builtin's operands are vectors of
 
@@ -62,8 +62,7 @@ class Intrinsic:
         return _holds(self.architectures, target.architecture) or self.name in target.intrinsics
 
     def is_native(self, architecture: str) -> bool:
-        """Where it is not, the assembler builds it from other instructions, and it is slow."""
-        return self.native is None or _holds(self.native, architecture)
+        return not _holds(self.imitated, architecture)
 
 
 def name_of(stem: str, dtype: DType, acc_dtype: DType) -> str:

@@ -7,6 +7,7 @@ constexpr int STRIP_SUMS = TILE_N / 2, STRIP_REGISTERS = ACC_F16 ? STRIP_SUMS / 
 constexpr int ELEMENT_BYTES = bytes_of(1);
 constexpr int CLUSTER = CLUSTER_M * CLUSTER_N;
 constexpr int STAGE_BYTES = (TILE_M + TILE_N) * TILE_K * ELEMENT_BYTES;
+constexpr int STORE_COLUMNS = STORE_SWIZZLE / 2;  // taken through the epilogue at a time: more would spill a bias
 constexpr int WARP_ROWS = 16, STORE_BYTES = WARP_ROWS * STORE_SWIZZLE;  // one staging buffer; each warp has two
 constexpr int STAGING_OFFSET = STAGES * STAGE_BYTES;
 constexpr int BARRIER_OFFSET = STAGING_OFFSET + (STORE_STAGED ? CONSUMER_GROUPS * 4 * 2 * STORE_BYTES : 0);
@@ -145,7 +146,6 @@ DEVICE u32 multiply(Sum (&sums)[STRIPS][STRIP_SUMS], Register (&acc)[STRIPS][STR
 
 // Each warp stages its own 16 rows and stores them itself, so the epilogue needs no barrier between warps.
 struct StagedStore {
-  static constexpr int COLUMNS = STORE_SWIZZLE / OUT_BYTES;
   u32 buffers, turn = 0;
 
   static DEVICE u32 swizzled(u32 row, u32 column) {
@@ -157,40 +157,35 @@ struct StagedStore {
   static DEVICE void write_rows(u32 buffer, const Output& c, int top, int left) {
     const int lane = thread_index() % 32;
 #pragma unroll 8
-    for (int first = 0; first < WARP_ROWS * COLUMNS; first += 32) {
-      const int row = u32(first + lane) / COLUMNS, column = u32(first + lane) % COLUMNS;
+    for (int first = 0; first < WARP_ROWS * STORE_COLUMNS; first += 32) {
+      const int row = u32(first + lane) / STORE_COLUMNS, column = u32(first + lane) % STORE_COLUMNS;
       const u16 code = read_shared<u16>(buffer + swizzled(row, column));
       if (row < c.rows - top && column < c.columns - left)
         write_global(c.address + (top + row) * c.pitch + (left + column) * OUT_BYTES, code);
     }
   }
 
-  template <int COUNT>
-  DEVICE void store(const Value (&strip)[COUNT], const Output& c, const TensorMap& c_map, int top, int left, int batch) {
+  DEVICE void store(const Value* values, const Output& c, const TensorMap& c_map, int top, int left, int batch) {
     // One stmatrix takes two fragments: eight lanes address the rows of each pair of accumulators.
     const int lane = thread_index() % 32, element = lane / 8 * 2;
-    const u32 row = value_row(element) + lane % 8, column = value_column(element);
+    const u32 row = value_row(element) + lane % 8, column = value_column(element), buffer = buffers + turn * STORE_BYTES;
+    turn ^= 1;
+    if (STORE_TMA && elect_one()) tma_store_wait<1>();
+    sync_warp();
 #pragma unroll
-    for (int first = 0; first < OUT_TILE_N; first += COLUMNS, turn ^= 1) {
-      const u32 buffer = buffers + turn * STORE_BYTES;
-      if (STORE_TMA && elect_one()) tma_store_wait<1>();
-      sync_warp();
+    for (int piece = 0; piece < STORE_COLUMNS; piece += 16) {
+      u32 pairs[4];
 #pragma unroll
-      for (int piece = 0; piece < COLUMNS; piece += 16) {
-        const Value* values = &strip[(first + piece) / 2];
-        u32 pairs[4];
-#pragma unroll
-        for (int i = 0; i < 4; ++i) pairs[i] = pack_output(values[2 * i], values[2 * i + 1]);
-        stmatrix_x4(buffer + swizzled(row, column + piece), pairs);
-      }
-      if constexpr (STORE_TMA) fence_async_proxy();
-      sync_warp();
-      if constexpr (!STORE_TMA) {
-        write_rows(buffer, c, top, left + first);
-      } else if (elect_one()) {
-        tma_store(c_map, left + first, top, batch, buffer);
-        tma_store_commit();
-      }
+      for (int i = 0; i < 4; ++i) pairs[i] = pack_output(values[piece / 2 + 2 * i], values[piece / 2 + 2 * i + 1]);
+      stmatrix_x4(buffer + swizzled(row, column + piece), pairs);
+    }
+    if constexpr (STORE_TMA) fence_async_proxy();
+    sync_warp();
+    if constexpr (!STORE_TMA) {
+      write_rows(buffer, c, top, left);
+    } else if (elect_one()) {
+      tma_store(c_map, left, top, batch, buffer);
+      tma_store_commit();
     }
   }
 };
@@ -248,12 +243,13 @@ KERNEL(matmul, THREADS)(GRID_CONSTANT TensorMap x, GRID_CONSTANT TensorMap y, GR
       const Output c{c_address + work.batch * c_batch_pitch, c_pitch, bias, a_scale + u64(work.batch) * a_scale_batch_pitch,
                      b_scale + u64(work.batch) * b_scale_batch_pitch, alpha, beta, rows, columns};
 #pragma unroll
-      for (int strip = 0; strip < OUT_STRIPS; ++strip) {
-        const int top = work.row + group_row + strip * MMA_M;
-        Value values[OUT_TILE_N / 2];
-        c.finish(values, sums, strip, top, work.column, thread_index() % 128);
-        if constexpr (STORE_STAGED) staged.store(values, c, c_map, top + warp % 4 * WARP_ROWS, work.column, work.batch);
-        else c.store(values, top, work.column, thread_index() % 128);
+      for (int at = 0; at < OUT_STRIPS * OUT_TILE_N; at += STORE_COLUMNS) {
+        const int strip = at / OUT_TILE_N, first = at % OUT_TILE_N;
+        const int top = work.row + group_row + strip * MMA_M, left = work.column + first;
+        Value values[STORE_COLUMNS / 2];
+        c.finish(values, sums, strip, first / 2, top, left, thread_index() % 128);
+        if constexpr (STORE_STAGED) staged.store(values, c, c_map, top + warp % 4 * WARP_ROWS, left, work.batch);
+        else c.store(values, top, left, thread_index() % 128);
       }
     }
     if (STORE_TMA && elect_one()) tma_store_wait<0>();

@@ -43,18 +43,19 @@ struct Output {
     return value;
   }
 
-  // The values of one strip. The up half of a gated tile lies half the strips below, or half a strip to the right.
+  // The values of a strip's fragments, from its sum `first` on, which lies at `left`. The up half of a gated tile is
+  // half the strips below, or half a strip to the right.
   template <int OUT_COUNT, int STRIPS, int COUNT>
-  DEVICE void finish(Value (&values)[OUT_COUNT], const Sum (&sums)[STRIPS][COUNT], int strip, int top, int left,
-                     int lane) const {
+  DEVICE void finish(Value (&values)[OUT_COUNT], const Sum (&sums)[STRIPS][COUNT], int strip, int first, int top,
+                     int left, int lane) const {
     top += MapC::row(lane, 0), left += MapC::column(lane, 0);
     auto each_value = [&](bool add_c) {
 #pragma unroll
       for (int i = 0; i < OUT_COUNT; ++i) {
-        const int row = top + value_row(i), column = left + value_column(i);
-        values[i] = activated(affine(sums[strip][i], row, column, 0, add_c));
+        const int row = top + value_row(i), column = left + value_column(i), at = first + i;
+        values[i] = activated(affine(sums[strip][at], row, column, 0, add_c));
         if constexpr (B_PARTS == 2)
-          values[i] *= affine(SWAP ? sums[strip + STRIPS / 2][i] : sums[strip][i + COUNT / 2], row, column, 1, false);
+          values[i] *= affine(SWAP ? sums[strip + STRIPS / 2][at] : sums[strip][at + COUNT / 2], row, column, 1, false);
       }
     };
     // With a beta of zero, C may hold anything and is not read.

@@ -112,7 +112,7 @@ KERNEL(matmul, THREADS)(u64 a_address, u64 a_pitch, u64 a_batch_pitch, u64 b_add
   for (int strip = 0; strip < STRIPS; ++strip) {
     const int top = work.row + warp_row * WARP_M + strip * MMA_M, left = work.column + warp_column * WARP_N;
     Value values[B::FRAGMENTS * MapC::ELEMENTS];
-    c.finish(values, sums, strip, top, left, thread_index() % LANES);
+    c.finish(values, sums, strip, 0, top, left, thread_index() % LANES);
     c.store(values, top, left, thread_index() % LANES);
   }
 }

@@ -51,17 +51,24 @@ struct Operand {
                                 : offset(warp * WARP_EXTENT, 0, lane, 0);
   }
 
-  // Starts the copy of the next K tile. What lies outside the matrix becomes zero.
-  DEVICE void fetch(u32 tile) {
+  template <bool INSIDE>
+  DEVICE void start_copies(u32 tile) {
     const int in_line = greater(0, lesser(bytes_left, COPY_BYTES));
     u64 from = next;
 #pragma unroll
     for (int pass = 0; pass < PASSES; ++pass, from += LINES_PER_PASS * pitch) {
-      const int line = pass * LINES_PER_PASS, valid_bytes = line < lines_left ? in_line : 0;
-      if (!copies()) break;
+      const int line = pass * LINES_PER_PASS, valid_bytes = INSIDE ? COPY_BYTES : line < lines_left ? in_line : 0;
       if constexpr (ASYNC) copy_async<COPY_BYTES>(tile + combined(write_offset, swizzled(line, 0)), from, valid_bytes);
       else load_masked<16, VECTOR_BYTES>(staged[pass], from, valid_bytes);
     }
+  }
+
+  // Starts the copy of the next K tile. What lies outside the matrix becomes zero. Masking a load into registers
+  // takes branches, so a thread whose share is all inside goes round them.
+  DEVICE void fetch(u32 tile) {
+    if (!copies()) return;
+    if (!ASYNC && bytes_left >= COPY_BYTES && lines_left > (PASSES - 1) * LINES_PER_PASS) start_copies<true>(tile);
+    else start_copies<false>(tile);
     next += K_MAJOR ? LINE_BYTES : LINES * pitch;
     if (K_MAJOR) bytes_left -= LINE_BYTES; else lines_left -= LINES;
   }

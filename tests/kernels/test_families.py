@@ -1,26 +1,23 @@
-"""Both families give right answers: on the emulator, and on a GPU where there is one."""
+"""The CUDA and HIP families give right answers: on the emulator, and on a GPU where there is one."""
 
 import itertools
-import os
 import random
 
+import ml_dtypes
+import numpy as np
 import pytest
 
-from tests.programs import kernel_for, load, pick, target_of
+from tests.drawing import DRAWS, drawn_padding, drawn_problem
+from tests.programs import check, kernel_for, load, pick, target_of
+from tiletune.kernels.errors import WrongResult
+from tiletune.kernels.intrinsics import INTRINSICS
 from tiletune.kernels.problem import Problem
-from tiletune.kernels.reduction import ragged, reduced
 from tiletune.kernels.space import generate
 from tiletune.kernels.support import legal_schedules
+from tiletune.runtime.datasets import Operands
 from tiletune.runtime.verify import Verifier
 
 LAYOUTS = [{"trans_a": a, "trans_b": b} for a, b in itertools.product((False, True), repeat=2)]
-DRAWS = int(os.environ.get("DRAWS", 40))
-
-
-def check(device, problem, schedule):
-    kernel = load(device, generate(problem, schedule))
-    Verifier(reduced(problem, schedule), device).verify(kernel)
-    Verifier(ragged(problem, schedule), device).screen(kernel)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS, ids=str)
@@ -75,15 +72,50 @@ def test_bands_cover_every_tile_once(device, family, band):
 
 
 @pytest.mark.parametrize("seed", range(DRAWS))
-def test_a_drawn_problem_and_schedule(device, seed):
+def test_a_drawn_problem_and_schedule(device_for, seed):
     rng = random.Random(seed)
-    step = rng.choice([1, 8, 8])
-    m, n, k = (step * rng.choice([1, 2, 3, 7, 15, 16, 17, 31, 33, 127, 129, 509]) for _ in "mnk")
-    types = {"dtype": rng.choice(["f16", "bf16"]), "out_dtype": rng.choice([None, None, "f32"])}
-    problem = Problem(m=m, n=n, k=k, batch=rng.choice([1, 1, 3]), **types, **rng.choice(LAYOUTS))
-    table = legal_schedules(problem, target_of(device))
-    intrinsic = rng.choice(sorted({schedule.intrinsic for schedule in table}))
-    check(device, problem, rng.choice([schedule for schedule in table if schedule.intrinsic == intrinsic]))
+    stem = rng.choice(["wgmma", "wgmma", "mma", "mma", "wmma.m", "mfma", "wmma.rdna"])
+    record = rng.choice([record for name, record in INTRINSICS.items() if name.startswith(stem)])
+    device, problem = device_for(record), drawn_problem(rng, record)
+    check(
+        device,
+        problem,
+        rng.choice(legal_schedules(problem, target_of(device), record.name)),
+        drawn_padding(rng, problem),
+    )
+
+
+@pytest.mark.parametrize(
+    ("fields", "factors"),
+    [
+        ({"m": 978, "n": 1281, "k": 1281, "batch": 64}, {"pack_a": True, "pack_b": True, "store": "staged"}),
+        ({"m": 4096, "n": 50257, "k": 768, "trans_b": True}, {"pack_a": False, "pack_b": False, "store": "staged"}),
+        ({"m": 35, "n": 8457, "k": 4096, "batch": 2, "shared_b": True}, {"pack_b": True, "swap": True}),
+    ],
+    ids=["batched", "vocabulary", "shared"],
+)
+def test_hopper_takes_rows_that_tma_cannot_address(device, fields, factors):
+    problem = Problem(dtype="f16", **fields)
+    check(device, problem, pick(problem, "wgmma", target_of(device), tile_n=48, **factors))
+
+
+@pytest.mark.parametrize("name", ["wgmma.m64nNk32.e5m2", "mma.m16n8k32.e5m2"])
+def test_fp8_is_right_at_a_long_k(device_for, name):
+    device, problem = device_for(INTRINSICS[name]), Problem(m=16, n=16, k=8192, dtype="e5m2", trans_b=True)
+    operands = Operands(
+        {name: np.full((1, 16, 8192), x, ml_dtypes.float8_e5m2) for name, x in (("a", 1 / 32), ("b", 3))}
+    )
+    assert (
+        Verifier(problem, device).run(kernel_for(device, problem, name), operands).view(ml_dtypes.bfloat16) == 768
+    ).all()
+
+
+def test_fast_fp8_does_not_pass_for_promoted_fp8(emulator):
+    problem = Problem(m=16, n=16, k=1024, dtype="e4m3", trans_b=True)
+    fast = problem.model_copy(update={"accumulate": "fast"})
+    Verifier(fast, emulator).verify(kernel := kernel_for(emulator, fast, "wgmma"))
+    with pytest.raises(WrongResult, match="narrower than 32 bits"):
+        Verifier(problem, emulator).verify(kernel)
 
 
 @pytest.mark.parametrize("family", ["wgmma", "mma"])
@@ -92,10 +124,10 @@ def test_views_inside_poisoned_buffers(device, family):
     Verifier(problem, device, row_padding=8).verify(kernel_for(device, problem, family))
 
 
-def test_wide_loads_stop_at_an_odd_extent(device):
-    aligned = Problem(m=64, n=1952, k=128, dtype="f16")
-    program = generate(
-        aligned.resized(n=1953), pick(aligned, "mma", target_of(device)).model_copy(update={"store": "scalar"})
-    )
+@pytest.mark.parametrize("name", ["mma.m16n8k16.f16", "mma.m16n8k8.f16", "mfma.16x16x16.f16"])
+def test_wide_loads_stop_at_an_odd_extent(device_for, name):
+    device, aligned = device_for(INTRINSICS[name]), Problem(m=64, n=1952, k=128, dtype="f16")
+    schedule = pick(aligned, name, target_of(device)).model_copy(update={"store": "scalar"})
     # Padding by 7 aligns B's rows; A's are kept aligned by its own K.
-    Verifier(aligned.resized(n=1953, k=129), device, row_padding=7).verify(load(device, program))
+    odd = aligned.resized(n=1953, k=129)
+    Verifier(odd, device, row_padding=7).verify(load(device, generate(odd, schedule)))

@@ -27,8 +27,8 @@ def test_a_plan_survives_json():
 
 @pytest.mark.parametrize(("m", "blocks"), [(4096, 132), (1, 32), (257, 64)])
 def test_a_persistent_grid_is_whole_clusters_and_no_more_than_fit(m, blocks):
-    values = Call.packed(SQUARE.resized(m=m)).values | {"resident": 66}
-    assert evaluate(generate(SQUARE, CLUSTERED).plan.blocks, values) == blocks
+    plan = generate(SQUARE, CLUSTERED).plan
+    assert evaluate(plan.blocks, plan.values(Call.packed(SQUARE.resized(m=m)), resident=66)) == blocks
 
 
 def test_limits_are_checked_at_the_real_size():

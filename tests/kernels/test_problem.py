@@ -5,7 +5,7 @@ from pydantic import ValidationError
 from tiletune.kernels.dtypes import parse_dtype
 from tiletune.kernels.errors import Refusal
 from tiletune.kernels.problem import Problem
-from tiletune.kernels.targets import find_target, model_name
+from tiletune.kernels.targets import KNOWN_TARGETS, find_target, model_name
 
 SIZES = {"m": 8, "n": 16, "k": 32}
 
@@ -43,7 +43,10 @@ def test_a_bad_size_is_refused_with_the_range(size):
 def test_equal_problems_share_a_key_and_others_do_not():
     plain = Problem(**SIZES, dtype="f16")
     assert plain.key == "dtype=f16,k=32,m=8,n=16,out_dtype=f16"
-    assert Problem(m="8", n=16.0, k=32, batch=1, dtype="HALF", out_dtype="fp16", accumulate="f32").key == plain.key
+    assert (
+        Problem(m="8", n=16.0, k=32, batch=1, dtype="HALF", out_dtype="fp16", accumulate="F32", b_dtype="half").key
+        == plain.key
+    )
     changes = {"m": 9, "batch": 2, "out_dtype": "f32", "trans_a": True, "trans_b": True, "bias": True}
     keys = {Problem(**SIZES | {"dtype": "f16", name: value}).key for name, value in changes.items()}
     assert len(keys | {plain.key}) == len(changes) + 1
@@ -58,6 +61,8 @@ def test_equal_problems_share_a_key_and_others_do_not():
         ("NVIDIA A100-SXM4-80GB", "a100"),
         ("NVIDIA GeForce RTX 4090", "rtx-4090"),
         ("Tesla V100-SXM2-16GB", "v100"),
+        ("AMD Instinct MI300X OAM", "mi300x"),
+        ("AMD Radeon RX 7900 XTX (RADV NAVI31)", "rx-7900-xtx"),
     ],
 )
 def test_a_device_name_finds_its_model(device, name):
@@ -66,10 +71,28 @@ def test_a_device_name_finds_its_model(device, name):
 
 @pytest.mark.parametrize(
     ("name", "model"),
-    [("H100", "h100"), ("sm_90", "h100"), ("sm_90a", "h100"), ("sm89", "l4"), ("rtx4090", "rtx-4090")],
+    [
+        ("H100", "h100"),
+        ("sm_90", "h100"),
+        ("sm_90a", "h100"),
+        ("sm89", "l4"),
+        ("rtx4090", "rtx-4090"),
+        ("GFX942", "mi300x"),
+    ],
 )
 def test_a_target_is_a_model_or_an_architecture(name, model):
     assert find_target(name).name == model
+
+
+def test_a_gpu_means_its_native_pool_unless_vulkan_is_asked_for():
+    vulkan = find_target("h100").model_copy(update={"pool": "vulkan", "architecture": "vulkan-h100"})
+    targets = [vulkan, *KNOWN_TARGETS]
+    assert [find_target(name, None, targets).pool for name in ("h100", None, "vulkan-h100")] == [
+        "cuda",
+        "cuda",
+        "vulkan",
+    ]
+    assert find_target("h100", "vulkan", targets) == find_target(None, "vulkan", targets) == vulkan
 
 
 @pytest.mark.parametrize("name", ["h1000", "", "nvidia"])

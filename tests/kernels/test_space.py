@@ -1,21 +1,24 @@
 """The legal table, and what the compiler makes of it."""
 
 import dataclasses
-import itertools
 import random
 
 import pytest
 
 from tests.conftest import CACHE
-from tests.programs import H100, pick
-from tiletune.kernels import nvrtc
-from tiletune.kernels.errors import CompileError
+from tests.drawing import drawn_problem
+from tests.programs import H100, REFERENCE_TARGETS, compiled, pick
+from tiletune.kernels.compilers import amdgpu, compile_cached, nvrtc
+from tiletune.kernels.errors import CompileError, MissingTool
 from tiletune.kernels.intrinsics import INTRINSICS, intrinsics_of
 from tiletune.kernels.layout import Layout
+from tiletune.kernels.plan import Call, Workspace
 from tiletune.kernels.problem import Problem
 from tiletune.kernels.space import generate
 from tiletune.kernels.support import legal_schedules
-from tiletune.kernels.targets import KNOWN_TARGETS, find_target
+from tiletune.kernels.targets import find_target
+from tiletune.runtime.arguments import bind
+from tiletune.search.model import estimate_us
 
 SQUARE = Problem(m=4096, n=4096, k=4096, dtype="bf16", trans_b=True)
 
@@ -31,14 +34,14 @@ def test_a_record_must_cover_its_fragment():
         dataclasses.replace(record, accumulator=Layout(record.accumulator.lane_bits, ((0, 1), (4, 0))))
 
 
-@pytest.mark.parametrize("target", [t for t in KNOWN_TARGETS if intrinsics_of(t)], ids=lambda target: target.name)
-def test_every_shape_has_schedules_that_fit_the_target(target):
+@pytest.mark.parametrize("target", REFERENCE_TARGETS, ids=lambda target: target.name)
+def test_every_problem_has_schedules_that_fit_the_target(target):
     rng = random.Random(0)
-    for m, n, k in itertools.product((1, 77, 5000), (1, 1281, 4096), (1, 4093, 4096)):
-        problem = Problem(m=m, n=n, k=k, dtype="f16", trans_a=rng.random() < 0.5, trans_b=rng.random() < 0.5)
-        table = legal_schedules(problem, target)
+    for record in intrinsics_of(target) * 4:
+        problem = drawn_problem(rng, record, sizes=(1, 1, 77, 256, 1281, 4093))
+        table = legal_schedules(problem, target, record.name)
         assert len(set(table)) == len(table) > 0
-        for schedule in rng.choices(table, k=10):
+        for schedule in rng.choices(table, k=3):
             generate(problem, schedule).plan.check_limits(problem, target)
 
 
@@ -51,8 +54,9 @@ def test_hopper_offers_every_technique():
     assert max(s.split_k for s in skinny) > 1
 
 
-def test_rows_that_tma_cannot_address_are_left_to_the_warp_family():
-    assert {s.intrinsic for s in legal_schedules(SQUARE.resized(k=4093), H100)} == {"mma.m16n8k16.bf16"}
+def test_unaligned_rows_get_both_narrow_loads_and_a_pre_pass():
+    choices = {(s.intrinsic[:5], s.a_vector_bytes, s.pack_a) for s in legal_schedules(SQUARE.resized(k=4093), H100)}
+    assert choices == {("wgmma", 2, True), ("mma.m", 2, True), ("mma.m", 2, False)}
 
 
 @pytest.mark.parametrize(
@@ -65,7 +69,7 @@ def test_rows_that_tma_cannot_address_are_left_to_the_warp_family():
     ids=str,
 )
 def test_the_largest_hopper_tiles_neither_spill_nor_serialise(factors):
-    binary = nvrtc.compile_cached(generate(SQUARE, pick(SQUARE, "wgmma", **factors)).source, "sm_90a", CACHE)
+    binary = compile_cached(generate(SQUARE, pick(SQUARE, "wgmma", **factors)).source, "sm_90a", CACHE)
     # setmaxnreg shares out exactly 168 registers a thread: with fewer at launch, it would wait for ever.
     assert (binary.build.registers, binary.build.spill_bytes) == (168, 0)
     assert "Performance Loss" not in binary.log
@@ -75,21 +79,54 @@ def test_the_largest_hopper_tiles_neither_spill_nor_serialise(factors):
 def test_the_largest_warp_tile_compiles_without_spills(name):
     target = find_target(name)
     schedule = pick(SQUARE, "mma", target, tile_m=128, tile_n=256, tile_k=32, stages=3)
-    binary = nvrtc.compile_cached(generate(SQUARE, schedule).source, target.architecture, CACHE)
+    binary = compile_cached(generate(SQUARE, schedule).source, target.architecture, CACHE)
     assert binary.code.startswith(b"\x7fELF")
     assert binary.build.spill_bytes == 0
 
 
+@pytest.mark.parametrize("target", REFERENCE_TARGETS, ids=lambda target: target.name)
+def test_the_models_first_choice_does_not_spill(target):
+    for dtype in {record.dtype for record in intrinsics_of(target)} & {"f16", "s8", "e4m3", "e4m3fnuz"}:
+        problem = Problem(m=4096, n=4096, k=4096, dtype=dtype, trans_b=True)
+        schedule = min(legal_schedules(problem, target), key=lambda schedule: estimate_us(problem, target, schedule))
+        binary = compiled(generate(problem, schedule).source, target.architecture)
+        assert (binary.build.spill_bytes, "Performance Loss" in binary.log) == (0, False), (dtype, schedule)
+
+
+def test_an_amd_code_object_states_its_resources():
+    target = find_target("mi300x")
+    program = generate(SQUARE, pick(SQUARE, "mfma", target, tile_m=128, tile_n=128))
+    binary = compiled(program.source, target.architecture)
+    assert amdgpu.metadata(binary.code)["amdhsa.target"] == "amdgcn-amd-amdhsa--gfx942"
+    assert binary.build.static_shared_bytes == program.plan.shared_bytes
+    assert 64 < binary.build.registers <= 512
+    (kernel,) = amdgpu.metadata(binary.code)["amdhsa.kernels"]
+    assert [argument[".size"] for argument in kernel[".args"]] == bind(program.plan, Call.packed(SQUARE), Workspace())[
+        0
+    ].sizes
+
+
+def _no_library(name):
+    raise OSError(name)
+
+
+def test_volta_says_what_to_install(monkeypatch):
+    monkeypatch.setitem(nvrtc._PACKAGES, 12, ("not-installed", "volta"))
+    monkeypatch.setattr(nvrtc.ctypes, "CDLL", _no_library)
+    with pytest.raises(MissingTool, match=r"CUDA 13 cannot build for Volta.*pip install not-installed.*`volta` extra"):
+        nvrtc._library.__wrapped__(12)
+
+
 def test_the_cache_is_keyed_by_content_and_can_move(tmp_path, monkeypatch):
     source = 'extern "C" __global__ void matmul() {}'
-    first = nvrtc.compile_cached(source, "sm_80", tmp_path / "here")
-    assert nvrtc.compile_cached(source, "sm_89", tmp_path / "here").code != first.code
+    first = compile_cached(source, "sm_80", tmp_path / "here")
+    assert compile_cached(source, "sm_89", tmp_path / "here").code != first.code
     (tmp_path / "here").rename(tmp_path / "there")
-    monkeypatch.delattr(nvrtc, "compile_cubin")
-    assert nvrtc.compile_cached(source, "sm_80", tmp_path / "there") == first
+    monkeypatch.delattr(nvrtc, "build")
+    assert compile_cached(source, "sm_80", tmp_path / "there") == first
 
 
 def test_a_failed_compile_gives_its_log_and_caches_nothing(tmp_path):
     with pytest.raises(CompileError, match="no_such_type"):
-        nvrtc.compile_cached("no_such_type x;", "sm_80", tmp_path)
-    assert not list((tmp_path / "cubins").iterdir())
+        compile_cached("no_such_type x;", "sm_80", tmp_path)
+    assert not list((tmp_path / "binaries").iterdir())

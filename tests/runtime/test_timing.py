@@ -26,7 +26,7 @@ def test_a_graph_rotates_random_operands_through_twice_the_l2():
     stopwatch = Stopwatch(PROBLEM, operands, gpu, L2_BYTES, guess_us=100)
     calls = {call for _, call in stopwatch.enter(Clocked(gpu, NumpyKernel(PROBLEM), 1)).replay()}
     assert len(calls) * PROBLEM.size_bytes >= 2 * L2_BYTES
-    assert all((view(call.b, 1, PROBLEM.dtype) == operands.b).all() for call in calls)
+    assert all((view(call.b, 1, PROBLEM.dtype) == operands.arrays["b"]).all() for call in calls)
 
 
 @pytest.mark.parametrize("seed", range(10))

@@ -2,6 +2,8 @@ import ctypes
 
 import numpy as np
 import pytest
+import torch
+from torch.nn import functional
 
 from tests.runtime.numpy_kernel import NumpyKernel
 from tiletune.kernels.errors import WrongResult
@@ -77,8 +79,33 @@ def test_a_stray_write_is_found(emulator, where, symptom):
 
 @pytest.mark.parametrize("k", [1, 144, 145, 4096, 100_000])
 def test_integer_results_are_varied_and_exact_in_bf16(k):
-    results = reference.product(*datasets.small_integers(Problem(m=64, n=64, k=k, dtype="bf16")))
+    results = reference.product(*datasets.small_integers(Problem(m=64, n=64, k=k, dtype="bf16")).arrays.values())
     assert 4 <= np.abs(results).max() <= 256
+
+
+@pytest.mark.parametrize("activation", [None, "gelu", "gated_silu"])
+def test_a_large_epilogue_is_checked_against_pytorchs(activation):
+    gated = activation == "gated_silu"
+    fields = {"bias": True, "alpha": True, "beta": not gated, "scale": "row_column", "activation": activation}
+    problem = Problem(m=1100, n=2000, k=64, batch=2, shared_b=True, dtype="s8", out_dtype="f32", **fields)
+    for dataset, checker in (
+        (datasets.small_integers, reference.exact),
+        (datasets.random_values, reference.within_rounding),
+    ):
+        operands = dataset(problem)
+        x = {name: torch.from_numpy(array).float() for name, array in operands.arrays.items()}
+        c = (
+            operands.alpha * x["a_scale"].mT * x["b_scale"] * (x["a"] @ x["b"])
+            + x["bias"]
+            + operands.beta * x.get("c", 0)
+        )
+        if activation:
+            c = functional.silu(c[..., :2000]) * c[..., 2000:] if gated else functional.gelu(c, approximate="tanh")
+        check = checker(problem, operands)
+        check(c.numpy())
+        c[1, -1, 77] += 1 + abs(c[1, -1, 77])
+        with pytest.raises(WrongResult):
+            check(c.numpy())
 
 
 def test_the_piecewise_product_equals_numpys():
