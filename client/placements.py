@@ -3,24 +3,24 @@
 import ctypes
 import functools
 import threading
-from collections.abc import Hashable
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
 
+from tiletune.client.frameworks import Framework
 from tiletune.client.settings import Settings
 from tiletune.client.wire import Evidence, Kernel
 from tiletune.client.workload import MRange
 from tiletune.kernels.errors import Refusal
 from tiletune.kernels.plan import Call, Matrix, Program, Workspace
 from tiletune.kernels.targets import Pool, Target, version_text
-from tiletune.runtime import datasets  # noqa: F401  (gives numpy its bfloat16)
 from tiletune.runtime.device import ALIGNMENT_BYTES, Bytes, Device, Launcher
 from tiletune.runtime.emulator.device import Emulator
-from tiletune.runtime.gpu import blaslt
-from tiletune.runtime.gpu.device import Gpu, GpuKernel
 from tiletune.runtime.pools import open_device, survey
+
+Launch = Callable[[int, int, int, int, int, int, float, float], None]  # a call's six addresses, alpha and beta
 
 _HOST_LAUNCH = threading.Lock()  # a Vulkan device is for one thread at a time
 
@@ -32,20 +32,15 @@ class Tuned:
     serves: MRange | None = None  # the values of M that it was chosen for; None: those nearest to its own
 
 
-class Placement(Hashable, Protocol):
-    def address(self, array: Any) -> int: ...
-    def empty(self, shape: tuple[int, ...], dtype: str) -> Any: ...
-    def check(self, tuned: Tuned, call: Call) -> None: ...
-    def launch(self, tuned: Tuned, call: Call) -> None: ...
+class Placement(Protocol):
+    def check_device(self, tuned: Tuned) -> None:
+        """Refuses a kernel that is not for this device."""
 
+    def check_call(self, tuned: Tuned, call: Call) -> None:
+        """Refuses a call that the kernel cannot take."""
 
-def ordinal_of(name: str, array: Any) -> int | None:
-    """The array's GPU, or None for the host."""
-    if isinstance(array, np.ndarray):
-        return None
-    if type(array).__module__.partition(".")[0] != "cupy":
-        raise Refusal(name, f"is a {type(array).__name__}; pass a CuPy or a numpy array")
-    return int(array.device.id)
+    def launcher(self, tuned: Tuned, call: Call, framework: Framework) -> Launch:
+        """For every call that has this one's sizes, strides and alignment."""
 
 
 def check_loadable(kernel: Kernel, device: Target, driver: int) -> None:
@@ -67,34 +62,43 @@ def routes_to_vendor(kernel: Kernel, call: Call) -> bool:
     return kernel.vendor_wins and aligned and call._replace(alpha=1, beta=0) == Call.packed(kernel.problem, addresses)
 
 
+def moved(call: Call, *values: Any) -> Call:
+    """With the values of a `Launch`."""
+    *addresses, alpha, beta = values
+    matrices = (m._replace(address=address) for m, address in zip(call.matrices.values(), addresses, strict=True))
+    return Call._make((call.m, call.n, call.k, call.batch, *matrices, alpha, beta))
+
+
 class OnHost:
-    """numpy arrays. They are copied to a Vulkan device and back, or to the emulator for an emulated kernel."""
+    """Arrays in the host's memory. They are copied to a Vulkan device and back, or to the emulator."""
 
     def __init__(self) -> None:
         self._loaded: dict[Tuned, tuple[Device, Launcher]] = {}
 
-    def address(self, array: Any) -> int:
-        return int(array.ctypes.data)
-
-    def empty(self, shape: tuple[int, ...], dtype: str) -> Any:
-        return np.empty(shape, dtype)
-
-    def check(self, tuned: Tuned, call: Call) -> None:
+    def check_device(self, tuned: Tuned) -> None:
         kernel = tuned.record
+        if kernel.pool == Pool.VULKAN:
+            _vulkan_ordinal(kernel)
         # A deployment that forgot to move its arrays must not run thousands of times slower in silence.
-        if kernel.pool != Pool.VULKAN and kernel.evidence != Evidence.EMULATED:
-            raise Refusal("a", f"is a numpy array, but the kernel was measured on {kernel.target}. Pass CuPy arrays")
+        elif kernel.evidence != Evidence.EMULATED:
+            raise Refusal("a", f"is on the CPU, but the kernel was measured on {kernel.target}. Move it to that GPU")
+
+    def check_call(self, tuned: Tuned, call: Call) -> None:
         tuned.program.plan.values(call._replace(**{name: _packed(m, 0) for name, m in call.matrices.items()}))  # type: ignore[arg-type]
-        if tuned not in self._loaded:
-            with _HOST_LAUNCH:
-                device = (
-                    _vulkan(kernel)
+
+    def launcher(self, tuned: Tuned, call: Call, framework: Framework) -> Launch:
+        kernel = tuned.record
+        with _HOST_LAUNCH:
+            if tuned not in self._loaded:
+                device: Device = (
+                    _open_once(Pool.VULKAN, _vulkan_ordinal(kernel))
                     if kernel.pool == Pool.VULKAN
                     else Emulator(Settings().cache, kernel.build.architecture)
                 )
                 self._loaded[tuned] = device, device.load(tuned.program)
+        return lambda *values: self._launch(tuned, moved(call, *values))
 
-    def launch(self, tuned: Tuned, call: Call) -> None:
+    def _launch(self, tuned: Tuned, call: Call) -> None:
         device, kernel = self._loaded[tuned]
         arrays = {name: _bytes_at(matrix, call.batch) for name, matrix in call.matrices.items() if matrix.rows}
         with _HOST_LAUNCH:
@@ -123,63 +127,10 @@ def _bytes_at(matrix: Matrix, batch: int) -> Bytes:
 _open_once = functools.cache(open_device)
 
 
-def _vulkan(kernel: Kernel) -> Device:
+def _vulkan_ordinal(kernel: Kernel) -> int:
     devices = survey(Pool.VULKAN)
     if not devices.found:
         raise Refusal("target", f"the kernel needs {kernel.target}: {'; '.join(devices.unusable) or devices.absence}")
     found = max(devices.found, key=lambda each: each.target.architecture == kernel.build.architecture)
     check_loadable(kernel, found.target, found.driver)
-    return _open_once(Pool.VULKAN, found.ordinal)
-
-
-class OnGpu:
-    def __init__(self, ordinal: int) -> None:
-        import cupy
-
-        self._cupy, self._cupy_device = cupy, cupy.cuda.Device(ordinal)
-        self._device = Gpu(Pool.ROCM if cupy.cuda.runtime.is_hip else Pool.CUDA, ordinal)
-        self._loaded: dict[tuple[Tuned, bool], GpuKernel | blaslt.Algorithm] = {}
-        self._scratch: dict[int, tuple[Any, Any]] = {}  # by stream
-        self._captured: list[tuple[Any, Any]] = []
-
-    def address(self, array: Any) -> int:
-        return int(array.data.ptr)
-
-    def empty(self, shape: tuple[int, ...], dtype: str) -> Any:
-        with self._cupy_device:
-            return self._cupy.empty(shape, np.dtype(dtype))
-
-    def check(self, tuned: Tuned, call: Call) -> None:
-        check_loadable(tuned.record, self._device.target, self._device.platform.driver_version())
-        tuned.program.plan.values(call)
-
-    def launch(self, tuned: Tuned, call: Call) -> None:
-        key = tuned, tuned.record.vendor_wins and routes_to_vendor(tuned.record, call)
-        with self._cupy_device, self._device.current():
-            if key not in self._loaded:
-                self._loaded[key] = self._load(*key)
-            kernel, stream = self._loaded[key], self._cupy.cuda.get_current_stream().ptr
-            kernel.launch(call, self._workspace(stream, *kernel.workspace_bytes(call)), stream)
-
-    def _load(self, tuned: Tuned, vendor: bool) -> GpuKernel | blaslt.Algorithm:
-        rank = tuned.record.vendor_rank or 0
-        # Another version of the library may list fewer candidates.
-        if vendor and (algorithms := self._device.vendor_kernels(tuned.record.problem)[rank:]):
-            return algorithms[0]
-        return self._device.load(tuned.program)
-
-    def _workspace(self, stream: int, scratch_bytes: int, counter_bytes: int) -> Workspace:
-        """Launches on one stream run in order, so they share scratch memory. A graph may run anywhere, at any time."""
-        if not scratch_bytes:
-            return Workspace()
-        capturing = self._device.api.is_capturing(stream)
-        arrays = None if capturing else self._scratch.get(stream)
-        held = (arrays[0].size, arrays[1].size) if arrays else (0, 0)
-        if arrays is None or scratch_bytes > held[0] or counter_bytes > held[1]:
-            scratch = self._cupy.empty(max(scratch_bytes, held[0]), np.uint8)
-            arrays = scratch, self._cupy.zeros(max(counter_bytes, held[1], 1), np.uint8)
-            if capturing:
-                self._captured.append(arrays)
-            else:
-                self._scratch[stream] = arrays
-        return Workspace(*map(self.address, arrays))
+    return found.ordinal

@@ -1,7 +1,10 @@
 """From the shapes and strides of a caller's arrays to the matrices of a launch."""
 
+import itertools
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+import numpy as np
 
 from tiletune.kernels.errors import Refusal
 from tiletune.kernels.plan import MATRICES, Matrix
@@ -15,16 +18,32 @@ class View(NamedTuple):
     strides: tuple[int, ...]  # in bytes
 
     @classmethod
-    def of(cls, array: Any, address: int) -> "View":
-        return cls(address, array.dtype.name, array.shape, array.strides)
+    def packed(cls, address: int, dtype: str, shape: tuple[int, ...]) -> "View":
+        step = np.dtype(dtype).itemsize
+        return cls(address, dtype, shape, tuple(step * math.prod(shape[axis + 1 :]) for axis in range(len(shape))))
+
+    def merged(self, start: int, stop: int) -> "View | None":
+        """With the axes of this slice as one, if they lie evenly in memory. An empty slice adds an axis of 1."""
+        axes = [axis for axis in zip(self.shape[start:stop], self.strides[start:stop], strict=True) if axis[0] != 1]
+        if any(outer != size * inner for (_, outer), (size, inner) in itertools.pairwise(axes)):
+            return None
+        stride = axes[-1][1] if axes else max(self.strides, default=0)
+        return self._replace(
+            shape=(*self.shape[:start], math.prod(self.shape[start:stop]), *self.shape[stop:]),
+            strides=(*self.strides[:start], stride, *self.strides[stop:]),
+        )
 
     @property
     def logical_shape(self) -> tuple[int, ...]:
         """A uint8 array holds two s4 values to a byte, along the last axis unless it is transposed."""
-        if self.dtype != "uint8" or len(self.shape) < 2:
+        if self.dtype != "uint8" or not self.shape:
             return self.shape
-        *batch, rows, columns = self.shape
-        return (*batch, 2 * rows, columns) if self.strides[-2] < self.strides[-1] else (*batch, rows, 2 * columns)
+        axis = len(self.shape) - 1 - self.is_transposed
+        return *self.shape[:axis], 2 * self.shape[axis], *self.shape[axis + 1 :]
+
+    @property
+    def is_transposed(self) -> bool:
+        return len(self.shape) > 1 and self.strides[-2] < self.strides[-1]
 
 
 def matrices_of(problem: Problem, views: dict[str, View]) -> list[Matrix]:
@@ -42,7 +61,6 @@ def matrices_of(problem: Problem, views: dict[str, View]) -> list[Matrix]:
             matrices[name] = _matrix(argument, view, storage[name], getattr(problem, f"trans_{name}", False))
         else:
             matrices[name] = _vectors(name, view, storage[name], problem)
-    _check_apart(matrices, problem.batch)
     return [matrices.get(name, Matrix()) for name in MATRICES]
 
 
@@ -61,7 +79,7 @@ def _matrix(name: str, view: View, storage: Storage, transposed: bool) -> Matrix
         or not (repeats or batch_pitch >= rows * pitch)
     ):
         layout = "the transpose of a row-major array, such as w.T" if transposed else "a row-major array"
-        raise Refusal(name, f"has the shape {view.shape} and strides {view.strides}, but the kernel takes {layout}")
+        raise Refusal(name, f"has other strides than the kernel takes: those of {layout}")
     return Matrix(view.address, rows, storage.row_bytes, pitch, batch_pitch)
 
 
@@ -72,7 +90,7 @@ def _vectors(name: str, view: View, storage: Storage, problem: Problem) -> Matri
     shapes = [[storage.columns]] + [[problem.batch, storage.columns]] * own
     step = storage.dtype.size_bytes()
     if sizes not in ([size for size in shape if size != 1] for shape in shapes):
-        raise Refusal(name, f"has the shape {view.shape}, but the kernel takes {' or '.join(map(str, shapes))}")
+        raise Refusal(name, f"does not have the shape that the kernel takes with scale={problem.scale}")
     if any(stride != step * math.prod(sizes[axis + 1 :]) for axis, (_, stride) in enumerate(axes)):
         raise Refusal(name, "must be contiguous")
     return Matrix(
@@ -80,11 +98,5 @@ def _vectors(name: str, view: View, storage: Storage, problem: Problem) -> Matri
     )
 
 
-def _check_apart(matrices: dict[str, Matrix], batch: int) -> None:
-    def end(matrix: Matrix) -> int:
-        return matrix.address + (batch - 1) * matrix.batch_pitch + (matrix.rows - 1) * matrix.pitch + matrix.row_bytes
-
-    c = matrices["c"]
-    for name, matrix in matrices.items():
-        if name != "c" and matrix.address < end(c) and c.address < end(matrix):
-            raise Refusal("out", f"overlaps {name}")
+def extent_bytes(matrix: Matrix, batch: int) -> int:
+    return (batch - 1) * matrix.batch_pitch + (matrix.rows - 1) * matrix.pitch + matrix.row_bytes

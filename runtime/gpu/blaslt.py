@@ -1,18 +1,21 @@
 """cuBLASLt and hipBLASLt: the baseline that workers race, and where the client routes a problem that it won."""
 
+import contextlib
 import ctypes
 import functools
+import os
+import struct
 import weakref
+from collections.abc import Callable
 from ctypes import byref, c_float, c_int8, c_int32, c_int64, c_size_t, c_uint32, c_uint64, c_void_p
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from tiletune.kernels.dtypes import DType
 from tiletune.kernels.errors import MissingTool
 from tiletune.kernels.plan import Call, Workspace
 from tiletune.kernels.problem import Problem, Storage
 from tiletune.kernels.targets import Pool
+from tiletune.runtime.arguments import Values, values_of
 from tiletune.runtime.device import ALIGNMENT_BYTES, DeviceFault
 
 _MAX_ALGORITHMS = 16
@@ -24,6 +27,7 @@ _DATA_TYPES = {
     **{DType.E4M3: 28, DType.E5M2: 29, DType.E4M3FNUZ: 1000, DType.E5M2FNUZ: 1001},
 }
 _ACTIVATIONS, _BIAS, _NO_EPILOGUE = {None: 0, "relu": 2, "gelu": 32}, 4, 1
+_COEFFICIENT_FORMATS = {DType.F16: "e", DType.F32: "f", DType.TF32: "f", DType.S32: "i"}
 _MAX_WORKSPACE = 1
 _A_SCALE_MODE, _B_SCALE_MODE, _OUTER_VECTOR = 31, 32, 3
 # cuBLASLt's alone.
@@ -39,6 +43,7 @@ class _Dialect(NamedTuple):
 
 
 _ATTRIBUTES = "trans_a", "trans_b", "epilogue", "bias", "a_scale", "b_scale", "batch_count", "batch_offset"
+_BIAS_TYPE = {Pool.CUDA: 26, Pool.ROCM: 4}
 _DIALECTS = {
     Pool.CUDA: _Dialect(
         prefix="cublasLt",
@@ -49,7 +54,7 @@ _DIALECTS = {
     ),
     Pool.ROCM: _Dialect(
         prefix="hipblasLt",
-        compute_types={DType.F32: 2, DType.S32: 9},
+        compute_types={DType.F32: 2, DType.TF32: 6, DType.S32: 9},
         operations=(111, 112),
         attributes=dict(zip(_ATTRIBUTES, (0, 1, 2, 3, 5, 6, 0, 1), strict=True)),
         algorithm_words=3,
@@ -62,6 +67,8 @@ def load_library(pool: Pool) -> Any:
     try:
         if pool == Pool.ROCM:
             return ctypes.CDLL("libhipblaslt.so.1")
+        with contextlib.suppress(OSError):  # the one that PyTorch or CuPy has loaded
+            return ctypes.CDLL("libcublasLt.so.13", os.RTLD_NOLOAD)
         from cuda import pathfinder
 
         return ctypes.CDLL(pathfinder.load_nvidia_dynamic_lib("cublasLt").abs_path)
@@ -104,7 +111,7 @@ class Description:
                 .set("batch_offset", c_int64(matrix.rows * matrix.columns * (matrix.batch == problem.batch)))
             )
 
-        self.pool, self._problem, dialect = pool, problem, _DIALECTS[pool]
+        self.pool, self.problem, dialect = pool, problem, _DIALECTS[pool]
         self.a, self.b, self.c = (layout(problem.storage[name]) for name in "abc")
         narrow = problem.accumulate == "f16" and problem.out_dtype == DType.F16 and DType.F16 in dialect.compute_types
         compute = DType.F16 if narrow else DType.TF32 if problem.dtype == DType.TF32 else problem.dtype.accumulator
@@ -115,19 +122,21 @@ class Description:
             .set("trans_b", c_int32(dialect.operations[problem.trans_a]))
             .set("epilogue", c_uint32(_ACTIVATIONS[problem.activation] + _BIAS * problem.bias or _NO_EPILOGUE))
         )
+        if problem.bias:  # with fp8 operands, it would not default to the output's type
+            self.operation.set(_BIAS_TYPE[pool], c_int32(_DATA_TYPES[problem.out_dtype]))
         if problem.scale == "row_column":
             self.operation.set(_A_SCALE_MODE, c_int32(_OUTER_VECTOR)).set(_B_SCALE_MODE, c_int32(_OUTER_VECTOR))
         # The heuristic looks at whether the pointers are set, and at their alignment.
-        self.point_at(Call.packed(problem, dict.fromkeys(problem.storage, ALIGNMENT_BYTES)))
+        self.point_at(*(ALIGNMENT_BYTES * (name in problem.storage) for name in ("bias", "a_scale", "b_scale")))
         self.preference = _Object(pool, "MatmulPreference").set(_MAX_WORKSPACE, c_uint64(_MAX_WORKSPACE_BYTES))
         if pool == Pool.CUDA:  # equal numerics: its split-K may not add in the output type, nor its fp8 be fast unasked
             self.preference.set(_REDUCTION_MASK, c_uint32(_REDUCE_IN_COMPUTE_TYPE))
             self.operation.set(_FAST_ACCUMULATION, c_int8(problem.accumulate == "fast"))
 
-    def point_at(self, call: Call) -> None:
-        for attribute, matrix in ("bias", call.bias), ("a_scale", call.b_scale), ("b_scale", call.a_scale):
-            if matrix.address:
-                self.operation.set(attribute, c_void_p(matrix.address))
+    def point_at(self, bias: int, a_scale: int, b_scale: int) -> None:
+        for attribute, address in ("bias", bias), ("a_scale", b_scale), ("b_scale", a_scale):
+            if address:
+                self.operation.set(attribute, c_void_p(address))
 
 
 class Algorithm:
@@ -139,18 +148,37 @@ class Algorithm:
     def workspace_bytes(self, call: Call) -> tuple[int, int]:
         return self._heuristic.workspace_bytes, 0
 
-    def launch(self, call: Call, workspace: Workspace, stream: int | None = None) -> None:
-        d = self._description
-        d.point_at(call)
-        a, b, c = (c_void_p(matrix.address) for matrix in (call.a, call.b, call.c))
-        alpha, beta = (np.array(value, d.coefficient_type.numpy_name).tobytes() for value in (call.alpha, call.beta))
-        call_library(
-            d.pool,
-            "Matmul",
+    def launch(self, call: Call, workspace: Workspace) -> None:
+        self._relaunch(values_of(call, workspace), self._stream)
+
+    def relauncher(self, call: Call, workspace: Workspace) -> Callable[[Values, int], None]:
+        """With a description of its own, since that holds addresses. For one thread at a time."""
+        return self._relauncher(Description(self._description.pool, self._description.problem))
+
+    @functools.cached_property
+    def _relaunch(self) -> Callable[[Values, int], None]:
+        return self._relauncher(self._description)
+
+    def _relauncher(self, d: Description) -> Callable[[Values, int], None]:
+        a, b, c, scratch, on = (c_void_p() for _ in range(5))
+        alpha, beta = ctypes.create_string_buffer(4), ctypes.create_string_buffer(4)
+        pack = struct.Struct(_COEFFICIENT_FORMATS[d.coefficient_type]).pack_into
+        number: Callable[[float], float] = int if d.coefficient_type.is_integer else float
+        given = (
             *(self._handle, d.operation, alpha, b, d.b, a, d.a, beta, c, d.c, c, d.c),
-            *(self._heuristic.algorithm, c_void_p(workspace.scratch), c_size_t(self._heuristic.workspace_bytes)),
-            c_void_p(self._stream if stream is None else stream),
+            *(self._heuristic.algorithm, scratch, c_size_t(self._heuristic.workspace_bytes), on),
         )
+
+        def relaunch(values: Values, stream: int) -> None:
+            a.value, b.value, c.value, bias, a_scale, b_scale, scratch.value, _, alpha_value, beta_value = values
+            on.value = stream
+            pack(alpha, 0, number(alpha_value))
+            pack(beta, 0, number(beta_value))
+            if bias or a_scale:
+                d.point_at(bias, a_scale, b_scale)
+            call_library(d.pool, "Matmul", *given)
+
+        return relaunch
 
 
 def algorithms(pool: Pool, problem: Problem, stream: int) -> list[Algorithm]:

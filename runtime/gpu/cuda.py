@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import os
 from collections.abc import Callable
 from ctypes import c_int, c_uint, c_uint64, c_void_p
 
@@ -21,24 +22,19 @@ FUNCTIONS = {name: (symbol, signature) for name, (symbol, _, signature) in drive
     "resident_blocks": ("cuOccupancyMaxActiveBlocksPerMultiprocessor", "&i p i z"),
     "resident_clusters": ("cuOccupancyMaxActiveClusters", "&i p p"),
     "encode_tensor_map": ("cuTensorMapEncodeTiled", "p i i p p p p p i i i i"),
+    "move_tensor_map": ("cuTensorMapReplaceAddress", "p p"),
     "launch": ("cuLaunchKernelEx", "p p p p"),
 }
 
+_LIBRARY = "libcuda.so.1"
+
 # From cuda.h.
-_CLOCK_KHZ, _SM_COUNT, _MEMORY_CLOCK_KHZ, _BUS_BITS, _L2_BYTES, _MAJOR, _MINOR, _SHARED_BYTES = (
-    13,
-    16,
-    36,
-    37,
-    38,
-    75,
-    76,
-    97,
-)
+_CLOCK_KHZ, _SM_COUNT, _MEMORY_CLOCK_KHZ, _BUS_BITS = 13, 16, 36, 37
+_L2_BYTES, _MAJOR, _MINOR, _SHARED_BYTES = 38, 75, 76, 97
 _MAX_DYNAMIC_SHARED = 8
 _CLUSTER_DIMENSION, _PROGRAMMATIC = 4, 6
-_DATA_TYPES = {1: 0, 2: 1, 4: 2}  # unsigned, by size
-_SWIZZLES = {32: 1, 64: 2, 128: 3}
+DATA_TYPES = {1: 0, 2: 1, 4: 2}  # of a tensor map: unsigned, by size
+SWIZZLES = {32: 1, 64: 2, 128: 3}
 _L2_PROMOTION_256_BYTES = 3
 
 
@@ -56,11 +52,21 @@ class _Config(ctypes.Structure):
 @functools.cache
 def api() -> driver.Api:
     try:
-        cuda = driver.Api("libcuda.so.1", FUNCTIONS)
+        cuda = driver.Api(_LIBRARY, FUNCTIONS)
         cuda.init(0)
     except (OSError, DeviceFault) as error:
         raise MissingTool(f"no NVIDIA GPU with a working driver was found ({error})") from error
     return cuda
+
+
+def ordinal_in_use() -> int | None:
+    try:
+        library, device = ctypes.CDLL(_LIBRARY, os.RTLD_NOLOAD), c_int()
+    except OSError:
+        return None
+    if library.cuCtxGetDevice(ctypes.byref(device)):  # the driver has not started, or the thread has no context
+        return None
+    return next(ordinal for ordinal in range(api().device_count()) if api().device(ordinal) == device.value)
 
 
 def driver_version() -> int:
@@ -94,35 +100,45 @@ def prepare(function: int, plan: LaunchPlan, ordinal: int) -> int:
     if plan.cluster == 1:
         return sm_count * int(api().resident_blocks(function, plan.threads, plan.shared_bytes))
     alone = plan.model_copy(update={"programmatic": False})
-    return int(api().resident_clusters(function, _config(alone, sm_count // plan.cluster * plan.cluster, 0)))
+    config = _config(alone, max(sm_count // plan.cluster, 1) * plan.cluster)
+    return int(api().resident_clusters(function, ctypes.byref(config)))
 
 
-def launcher(function: int, arguments: Arguments, stream: int) -> Callable[[], None]:
-    config = _config(arguments.launch, arguments.blocks, stream)
-    return functools.partial(api().launch, config, function, arguments.pointers, None)
+def launcher(function: int, arguments: Arguments) -> driver.Start:
+    config = _config(arguments.launch, arguments.blocks)
+    call = functools.partial(_bare("launch"), ctypes.byref(config), c_void_p(function), arguments.pointers, None)
+    return driver.Start(c_void_p.from_buffer(config, _Config.stream.offset), call)
+
+
+def move_tensor_map(tensor_map: c_void_p, address: c_void_p) -> None:
+    if status := _bare("move_tensor_map")(tensor_map, address):
+        api().fail("move_tensor_map", status)
 
 
 def encode_tensor_map(to: int, spec: TensorMap, tensor: Tensor) -> None:
     api().encode_tensor_map(
-        *(to, _DATA_TYPES[spec.element_bytes], 3, tensor.address),
+        *(to, DATA_TYPES[spec.element_bytes], 3, tensor.address),
         *((c_uint64 * 3)(*tensor.sizes), (c_uint64 * 2)(*tensor.pitches)),
         (c_uint * 3)(spec.box_columns, spec.box_rows, 1),
         (c_uint * 3)(1, 1, 1),  # every element
         0,  # not interleaved
-        _SWIZZLES[spec.swizzle_bytes],
+        SWIZZLES[spec.swizzle_bytes],
         _L2_PROMOTION_256_BYTES,
         0,  # zeros outside the tensor
     )
+
+
+@functools.cache
+def _bare(name: str) -> Callable[..., int]:
+    return api().bare(name)  # type: ignore[no-any-return]
 
 
 def _attribute(ordinal: int, number: int) -> int:
     return int(api().attribute(number, api().device(ordinal)))
 
 
-def _config(launch: Launch, blocks: int, stream: int) -> object:
+def _config(launch: Launch, blocks: int) -> _Config:
     attributes = [_Attribute(_CLUSTER_DIMENSION, 0, (launch.cluster, 1, 1))] * (launch.cluster > 1)
     attributes += [_Attribute(_PROGRAMMATIC, 0, (1,))] * launch.programmatic
     array = (_Attribute * len(attributes))(*attributes)
-    return ctypes.pointer(
-        _Config((blocks, 1, 1), (launch.threads, 1, 1), launch.shared_bytes, stream, array, len(array))
-    )
+    return _Config((blocks, 1, 1), (launch.threads, 1, 1), launch.shared_bytes, None, array, len(array))

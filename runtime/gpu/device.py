@@ -12,14 +12,15 @@ import numpy as np
 from tiletune.kernels.plan import Call, LaunchPlan, Program, Workspace
 from tiletune.kernels.problem import Problem
 from tiletune.kernels.targets import Pool
-from tiletune.runtime.arguments import Arguments, bind
+from tiletune.runtime.arguments import Arguments, Values, address_slots, bind, mover
 from tiletune.runtime.device import Buffer, Bytes, DeviceFault, Found, Replay
 from tiletune.runtime.gpu import blaslt, cuda, hip
-from tiletune.runtime.gpu.driver import Platform
+from tiletune.runtime.gpu.driver import Platform, Start
 
 PLATFORMS: dict[Pool, Platform] = {Pool.CUDA: cuda, Pool.ROCM: hip}
+Relaunch = Callable[[Values, int], None]  # on a stream
 _CACHED_CALLS = 1024
-_NON_BLOCKING_STREAM, _RELAXED_CAPTURE = 1, 2  # the same in CUDA and HIP
+_NON_BLOCKING_STREAM, _RELAXED_CAPTURE, _NOT_CAPTURING = 1, 2, 0  # the same in CUDA and HIP
 
 
 class _Owned:
@@ -68,6 +69,30 @@ class Gpu:
             yield
         finally:
             self.api.set_current(previous)
+
+    @contextlib.contextmanager
+    def beside_captures(self) -> Iterator[None]:
+        """Lets this thread allocate without spoiling a capture that another one has begun."""
+        mode = ctypes.byref(ctypes.c_int(_RELAXED_CAPTURE))
+        self.api.swap_capture_mode(mode)
+        try:
+            yield
+        finally:
+            self.api.swap_capture_mode(mode)
+
+    def capture_reader(self) -> Callable[[int], int | None]:
+        """For one thread at a time. It gives the number of the capture that a stream is in, if it is in one."""
+        stream, state, number = ctypes.c_void_p(), ctypes.c_int(), ctypes.c_uint64()
+        given = stream, ctypes.byref(state), ctypes.byref(number), None, None, None
+        ask = functools.partial(self.api.bare("capture_info"), *given)
+
+        def capture_of(handle: int) -> int | None:
+            stream.value = handle
+            if status := ask():
+                self.api.fail("capture_info", status)
+            return None if state.value == _NOT_CAPTURING else number.value
+
+        return capture_of
 
     def allocate(self, size_bytes: int) -> Buffer:
         memory = _Owned(self.api.allocate(max(size_bytes, 1)), self.api.free)
@@ -127,6 +152,7 @@ class Gpu:
 class GpuKernel:
     def __init__(self, module: int, plan: LaunchPlan, device: Gpu) -> None:
         self._plan, self._platform, self._stream = plan, device.platform, device.stream
+        self._slots, self._fail = address_slots(plan), device.api.fail
         self._functions = [device.api.function(module, launch.entry.encode()) for launch in plan.launches]
         self._resident = device.platform.prepare(self._functions[-1], plan, device.ordinal)
         if self._resident == 0:
@@ -137,14 +163,27 @@ class GpuKernel:
             plan.workspace_bytes
         )
 
-    def launch(self, call: Call, workspace: Workspace, stream: int | None = None) -> None:
-        for start, _ in self._prepared(call, workspace, self._stream if stream is None else stream):
-            start()
+    def launch(self, call: Call, workspace: Workspace) -> None:
+        for start in self._prepared(call, workspace)[1]:
+            start.stream.value = self._stream
+            if status := start.call():
+                self._fail("launch", status)
 
-    def _prepare(self, call: Call, workspace: Workspace, stream: int) -> list[tuple[Callable[[], None], Arguments]]:
-        """Each launch, with the memory that it points into."""
+    def relauncher(self, call: Call, workspace: Workspace) -> Relaunch:
+        """Launches calls that differ from this one only in their values. For one thread at a time."""
+        (bound, starts), fail = self._prepare(call, workspace), self._fail
+        move = mover(bound, self._slots, call, workspace, self._platform.move_tensor_map)
+
+        def relaunch(values: Values, stream: int) -> None:
+            move(values)
+            for on, start in starts:
+                on.value = stream
+                if status := start():
+                    fail("launch", status)
+
+        return relaunch
+
+    def _prepare(self, call: Call, workspace: Workspace) -> tuple[list[Arguments], list[Start]]:
+        """The launches, after the memory that they point into."""
         bound = bind(self._plan, call, workspace, self._resident, self._platform.encode_tensor_map)
-        return [
-            (self._platform.launcher(function, arguments, stream), arguments)
-            for function, arguments in zip(self._functions, bound, strict=True)
-        ]
+        return bound, list(map(self._platform.launcher, self._functions, bound))

@@ -2,11 +2,12 @@
 
 import ctypes
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any, NamedTuple, NoReturn, Protocol
 
+from tiletune.kernels.errors import MissingTool
 from tiletune.kernels.plan import LaunchPlan
 from tiletune.kernels.targets import Target
-from tiletune.runtime.arguments import Arguments, EncodeTensorMap
+from tiletune.runtime.arguments import Arguments, EncodeTensorMap, MoveTensorMap
 from tiletune.runtime.device import DeviceFault
 
 _TYPES: dict[str, Any] = {
@@ -38,7 +39,8 @@ COMMON = {
     "synchronize": ("cuStreamSynchronize", "hipStreamSynchronize", "p"),
     "begin_capture": ("cuStreamBeginCapture_v2", "hipStreamBeginCapture", "p i"),
     "end_capture": ("cuStreamEndCapture", "hipStreamEndCapture", "p &p"),
-    "is_capturing": ("cuStreamIsCapturing", "hipStreamIsCapturing", "p &i"),
+    "capture_info": ("cuStreamGetCaptureInfo_v2", "hipStreamGetCaptureInfo_v2", "p p p p p p"),
+    "swap_capture_mode": ("cuThreadExchangeStreamCaptureMode", "hipThreadExchangeStreamCaptureMode", "p"),
     "destroy_graph": ("cuGraphDestroy", "hipGraphDestroy", "p"),
     "instantiate": ("cuGraphInstantiateWithFlags", "hipGraphInstantiateWithFlags", "&p p z"),
     "launch_graph": ("cuGraphLaunch", "hipGraphLaunch", "p p"),
@@ -58,15 +60,27 @@ class Api:
     def __init__(self, library: str, table: dict[str, tuple[str, str]]) -> None:
         self._library, self._table = ctypes.CDLL(library), table
 
+    def bare(self, name: str) -> Any:
+        """The function itself, for where time counts: it takes ctypes objects unchecked, and returns its status."""
+        symbol = self._table[name][0]
+        try:
+            return self._library[symbol]
+        except AttributeError:
+            raise MissingTool(f"the GPU's driver is too old to have {symbol}. Update it") from None
+
+    def fail(self, name: str, status: int) -> NoReturn:
+        text = ctypes.c_char_p()
+        self.bare("error_name")(status, ctypes.byref(text))
+        raise DeviceFault(f"{self._table[name][0]}: {text.value.decode() if text.value else f'error {status}'}")
+
     def __getattr__(self, name: str) -> Callable[..., Any]:
-        symbol, signature = self._table[name]
-        function, codes = self._library[symbol], signature.split()
+        function, codes = self.bare(name), self._table[name][1].split()
         function.argtypes = [ctypes.POINTER(_TYPES[code[1]]) if code[0] == "&" else _TYPES[code] for code in codes]
         at = next((index for index, code in enumerate(codes) if code[0] == "&"), None)
 
         def call(*arguments: object) -> None:
             if status := function(*arguments):
-                raise DeviceFault(f"{symbol}: {status if name == 'error_name' else self.error_name(status).decode()}")
+                self.fail(name, status)
 
         def call_for_result(*arguments: object) -> Any:
             assert at is not None
@@ -78,11 +92,24 @@ class Api:
         return method
 
 
+class Start(NamedTuple):
+    """A launch that is ready but for its stream."""
+
+    stream: ctypes.c_void_p
+    call: Callable[[], int]  # returns the driver's status
+
+
 class Platform(Protocol):
     """Where CUDA and HIP differ. A context is what makes a GPU the calling thread's current one."""
 
     @property
     def encode_tensor_map(self) -> EncodeTensorMap | None: ...
+
+    @property
+    def move_tensor_map(self) -> MoveTensorMap | None: ...
+
+    def ordinal_in_use(self) -> int | None:
+        """The calling thread's GPU, if the process works with one. Never starts the driver, which would forbid fork."""
 
     def api(self) -> Api: ...
     def driver_version(self) -> int: ...
@@ -92,4 +119,4 @@ class Platform(Protocol):
     def prepare(self, function: int, plan: LaunchPlan, ordinal: int) -> int:
         """Readies a plan's main kernel. Returns how many of its clusters the device can hold at once."""
 
-    def launcher(self, function: int, arguments: Arguments, stream: int) -> Callable[[], None]: ...
+    def launcher(self, function: int, arguments: Arguments) -> Start: ...

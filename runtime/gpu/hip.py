@@ -1,7 +1,9 @@
 """What is AMD's own: the current device, the launch call, and describing a GPU."""
 
+import ctypes
 import functools
-from collections.abc import Callable
+import struct
+from pathlib import Path
 
 from tiletune.kernels.errors import MissingTool
 from tiletune.kernels.plan import LaunchPlan
@@ -13,10 +15,27 @@ from tiletune.runtime.gpu import driver
 FUNCTIONS = {name: (symbol, signature) for name, (_, symbol, signature) in driver.COMMON.items()} | {
     "get_current": ("hipGetDevice", "&i"),
     "set_current": ("hipSetDevice", "i"),
+    "properties": ("hipGetDevicePropertiesR0600", "p i"),
     "launch": ("hipModuleLaunchKernel", "p i i i i i i i p p p"),
 }
 
-encode_tensor_map = None
+# Offsets in hipDeviceProp_tR0600, whose layout is fixed by the version in its name.
+_PROPERTIES_BYTES = 1472
+_PROPERTIES = {
+    "name": (0, "256s"),
+    "totalGlobalMem": (288, "Q"),
+    "sharedMemPerBlock": (296, "Q"),
+    "warpSize": (308, "i"),
+    "clockRate": (348, "i"),
+    "multiProcessorCount": (388, "i"),
+    "memoryClockRate": (608, "i"),
+    "memoryBusWidth": (612, "i"),
+    "l2CacheSize": (616, "i"),
+    "gcnArchName": (1160, "256s"),
+}
+_KERNEL_DRIVER = Path("/dev/kfd")
+
+encode_tensor_map = move_tensor_map = None
 
 
 @functools.cache
@@ -30,6 +49,12 @@ def api() -> driver.Api:
     return hip
 
 
+def ordinal_in_use() -> int | None:
+    """Any call would start HIP. Once it has started, it holds the kernel's driver open."""
+    started = _KERNEL_DRIVER.exists() and _KERNEL_DRIVER in map(Path.resolve, Path("/proc/self/fd").iterdir())
+    return int(api().get_current()) if started else None
+
+
 def driver_version() -> int:
     """HIP counts 10,000,000 for a major version and 100,000 for a minor one."""
     major, minor = divmod(int(api().version()) // 100_000, 100)
@@ -37,14 +62,11 @@ def driver_version() -> int:
 
 
 def describe(ordinal: int) -> Target:
-    """Through CuPy, which is built against HIP's headers: the layout of the properties changes between versions."""
-    try:
-        from cupy.cuda import runtime
-    except ImportError as error:
-        raise MissingTool("an AMD GPU needs tiletune's `rocm` extra: pip install cupy-rocm-7-0") from error
-    facts = runtime.getDeviceProperties(ordinal)
-    architecture = facts["gcnArchName"].decode().partition(":")[0]  # gfx942:sramecc+:xnack-
-    name = model_name(facts["name"].decode())
+    properties = ctypes.create_string_buffer(_PROPERTIES_BYTES)
+    api().properties(properties, ordinal)
+    facts = {name: struct.unpack_from(code, properties, offset)[0] for name, (offset, code) in _PROPERTIES.items()}
+    architecture = facts["gcnArchName"].partition(b"\0")[0].decode().partition(":")[0]  # gfx942:sramecc+:xnack-
+    name = model_name(facts["name"].partition(b"\0")[0].decode())
     # HIP leaves out the Infinity Cache, which timing must also overflow.
     cache_bytes = [known.l2_bytes for known in KNOWN_TARGETS if known.architecture == architecture]
     return Target(
@@ -73,7 +95,8 @@ def prepare(function: int, plan: LaunchPlan, ordinal: int) -> int:
     return 1
 
 
-def launcher(function: int, arguments: Arguments, stream: int) -> Callable[[], None]:
+def launcher(function: int, arguments: Arguments) -> driver.Start:
     """The code object declares its own LDS, so the launch asks for none."""
-    grid_and_block = arguments.blocks, 1, 1, arguments.launch.threads, 1, 1
-    return functools.partial(api().launch, function, *grid_and_block, 0, stream, arguments.pointers, None)
+    grid_and_block, stream = (arguments.blocks, 1, 1, arguments.launch.threads, 1, 1), ctypes.c_void_p()
+    given = ctypes.c_void_p(function), *grid_and_block, 0, stream, arguments.pointers, None
+    return driver.Start(stream, functools.partial(api().bare("launch"), *given))

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tiletune
-from tests.client.test_calling import exact
+from tests.client.tuned import exact
 from tests.services import running_service
 
 pytestmark = pytest.mark.gpu
