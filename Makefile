@@ -3,7 +3,8 @@ VENV := .venv
 BIN := $(VENV)/bin
 # For `make wheels`: the GPU machine's Python, and the extras that it lacks.
 GPU_PYTHON ?= 3.12
-GPU_EXTRAS ?= server,cuda,test
+GPU_EXTRAS ?= server,cuda,vulkan,check
+GPU_REPORT ?= gpu-report.md
 
 .PHONY: demo test lint wheels gpu-check
 
@@ -23,7 +24,7 @@ lint: $(VENV)/installed
 	$(BIN)/mypy --strict build/ns/tiletune
 	PYTHONPATH=build/ns $(BIN)/lint-imports --no-cache --no-logo
 
-wheels: $(VENV)/installed
+wheels: $(VENV)/runnable
 	rm -rf wheelhouse
 	$(BIN)/pip download --quiet --dest wheelhouse --only-binary=:all: --python-version $(GPU_PYTHON) \
 	    $(foreach tag,2_28 2_27 2_24 2_17 2_12,--platform manylinux_$(tag)_x86_64) \
@@ -31,10 +32,10 @@ wheels: $(VENV)/installed
 	    --constraint constraints.txt '.[$(GPU_EXTRAS)]'
 
 gpu-check:
-	$(PYTHON) benchmarks/gpu_check.py
+	$(PYTHON) benchmarks/gpu_check.py --report $(GPU_REPORT)
 
 $(VENV)/runnable: EXTRAS := server,cuda
-$(VENV)/installed: EXTRAS := server,cuda,volta,vulkan,test,lint
+$(VENV)/installed: EXTRAS := server,cuda,volta,vulkan,check,test,lint
 $(VENV)/runnable $(VENV)/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[$(EXTRAS)]'

@@ -67,11 +67,13 @@ class Stopwatch:
     def enter(self, kernel: Launcher) -> Runner:
         scratch, counters = (self._device.allocate(size) for size in kernel.workspace_bytes(self._calls[0]))
         self._device.fill(counters.address, counters.size_bytes, 0)
+        workspace = Workspace(scratch.address, counters.address)
 
         def launch_all() -> None:
             for call in self._calls:
-                kernel.launch(call, Workspace(scratch.address, counters.address))
+                kernel.launch(call, workspace)
 
+        kernel.launch(self._calls[0], workspace)  # a library loads and allocates at its first call, and a graph cannot
         return Runner(self._device.record(launch_all), len(self._calls), (kernel, scratch, counters))
 
     def race(self, runners: Sequence[Runner], rounds: int) -> list[Timing]:
