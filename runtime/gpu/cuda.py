@@ -33,8 +33,8 @@ _CLOCK_KHZ, _SM_COUNT, _MEMORY_CLOCK_KHZ, _BUS_BITS = 13, 16, 36, 37
 _L2_BYTES, _MAJOR, _MINOR, _SHARED_BYTES = 38, 75, 76, 97
 _MAX_DYNAMIC_SHARED = 8
 _CLUSTER_DIMENSION, _PROGRAMMATIC = 4, 6
-DATA_TYPES = {1: 0, 2: 1, 4: 2}  # of a tensor map: unsigned, by size
-SWIZZLES = {32: 1, 64: 2, 128: 3}
+_DATA_TYPES = {1: 0, 2: 1, 4: 2}  # of a tensor map: unsigned, by size
+_SWIZZLES = {32: 1, 64: 2, 128: 3}
 _L2_PROMOTION_256_BYTES = 3
 
 
@@ -61,12 +61,14 @@ def api() -> driver.Api:
 
 def ordinal_in_use() -> int | None:
     try:
-        library, device = ctypes.CDLL(_LIBRARY, os.RTLD_NOLOAD), c_int()
+        library, count, device = ctypes.CDLL(_LIBRARY, os.RTLD_NOLOAD), c_int(), c_int()
     except OSError:
         return None
-    if library.cuCtxGetDevice(ctypes.byref(device)):  # the driver has not started, or the thread has no context
+    if library.cuDeviceGetCount(ctypes.byref(count)):  # the driver has not started
         return None
-    return next(ordinal for ordinal in range(api().device_count()) if api().device(ordinal) == device.value)
+    if library.cuCtxGetDevice(ctypes.byref(device)):  # the thread has no context yet
+        return 0 if count.value == 1 else None
+    return next(ordinal for ordinal in range(count.value) if api().device(ordinal) == device.value)
 
 
 def driver_version() -> int:
@@ -117,12 +119,12 @@ def move_tensor_map(tensor_map: c_void_p, address: c_void_p) -> None:
 
 def encode_tensor_map(to: int, spec: TensorMap, tensor: Tensor) -> None:
     api().encode_tensor_map(
-        *(to, DATA_TYPES[spec.element_bytes], 3, tensor.address),
+        *(to, _DATA_TYPES[spec.element_bytes], 3, tensor.address),
         *((c_uint64 * 3)(*tensor.sizes), (c_uint64 * 2)(*tensor.pitches)),
         (c_uint * 3)(spec.box_columns, spec.box_rows, 1),
         (c_uint * 3)(1, 1, 1),  # every element
         0,  # not interleaved
-        SWIZZLES[spec.swizzle_bytes],
+        _SWIZZLES[spec.swizzle_bytes],
         _L2_PROMOTION_256_BYTES,
         0,  # zeros outside the tensor
     )
