@@ -70,6 +70,10 @@ def install(report):
     venv.create(ENVIRONMENT, clear=True, symlinks=True)
     (packages,) = ENVIRONMENT.glob("lib/*/site-packages")
     (packages / "inherited.pth").write_text("\n".join(site.getsitepackages()))
+    # NVIDIA's libraries are sought only in an environment's own folder.
+    if (ROOT / "wheelhouse").exists() and not list(ROOT.glob("wheelhouse/nvidia_*")):
+        for libraries in [path for folder in site.getsitepackages() for path in Path(folder).glob("nvidia")][:1]:
+            (packages / "nvidia").symlink_to(libraries)
     pip = [sys.executable, "-m", "pip", "--python", PYTHON, "install", "--quiet"]
     if wheels := sorted((ROOT / "wheelhouse").glob("*.whl")):
         commands = (

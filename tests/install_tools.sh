@@ -18,7 +18,7 @@ if ((${#missing[@]})); then
 fi
 
 # Debian 12's Mesa and shaderc lack cooperative matrices.
-packages=(mesa-lavapipe libvulkan-loader shaderc spirv-tools vulkan-validation-layers docker-compose)
+packages=(mesa-lavapipe libvulkan-loader shaderc spirv-tools vulkan-validation-layers docker-compose cuda-nvdisasm=12)
 if [[ $(cat "$tools/packages" 2> /dev/null) != "${packages[*]}" ]]; then
     if command -v micromamba > /dev/null; then
         rm -rf "$tools"

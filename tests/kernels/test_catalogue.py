@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import json
 import re
+import shutil
 import subprocess
 from importlib import metadata
 from pathlib import Path
@@ -13,6 +14,7 @@ import pytest
 
 from tests.conftest import CACHE
 from tests.programs import REFERENCE_TARGETS, compiled, load, target_of
+from tests.tools import PREFIX, missing
 from tiletune.kernels.compilers import compiler_for
 from tiletune.kernels.errors import WrongResult
 from tiletune.kernels.intrinsics import INTRINSICS
@@ -65,9 +67,8 @@ def test_a_record_says_truly_where_the_machine_code_is_native(tmp_path, record, 
         compiled(smallest(record, problem_of(record), target).source, target.architecture).code
     )
     nvdisasm = next(file.locate() for file in metadata.files("nvidia-cuda-nvdisasm") if file.name == "nvdisasm")
-    if target.capability < 75:  # too old for this disassembler, and every instruction that it has is its own
-        assert record.is_native(target.architecture)
-        return
+    if target.capability < 75:  # CUDA 13's tools have dropped Volta
+        nvdisasm = shutil.which("nvdisasm", path=PREFIX / "bin") or missing("CUDA 12's nvdisasm")
     listing = subprocess.check_output([nvdisasm, "--print-code", tmp_path / "cubin"], text=True)
     unit = "I" if record.dtype.is_integer else "Q" if record.dtype.is_fp8 else "H"
     variant = r"\.884" if record.k == 4 else r"\S*\.S4" if record.dtype == "s4" else ""
