@@ -13,9 +13,12 @@ from tiletune.client.catalogue_wire import (
     MAX_HASHES,
     BinaryQuery,
     BinaryReport,
+    Coverage,
+    CoverageQuery,
     KernelFilter,
     Promotion,
     StoredKernel,
+    TableFilter,
     WithdrawalRequest,
 )
 from tiletune.client.connection import Connection
@@ -24,6 +27,7 @@ from tiletune.client.settings import Settings
 from tiletune.client.wire import (
     IDEMPOTENCY_KEY,
     MAX_PAGE,
+    DispatchTable,
     Job,
     JobRequest,
     JobSummary,
@@ -31,8 +35,11 @@ from tiletune.client.wire import (
     ListedTrial,
     Page,
     Queue,
+    Span,
     Worker,
+    served_in,
 )
+from tiletune.client.workload import Entry
 from tiletune.kernels.errors import Refusal, TiletuneError
 from tiletune.kernels.plan import Program
 from tiletune.kernels.problem import Problem
@@ -43,14 +50,17 @@ if TYPE_CHECKING:
 Item = TypeVar("Item")
 Model = TypeVar("Model", bound=BaseModel)
 ProblemLike = Problem | Mapping[str, Any]
+EntryLike = ProblemLike | Entry  # a mapping may give `m` as a range or list, and a `count`
 _RETRY_S = 0.5
 
 
 class Client:
     """Bad input raises `Refusal`, a missing job or kernel `NotFound`; both are a `TiletuneError`."""
 
-    def __init__(self, url: str = "http://127.0.0.1:8000", token: str | None = None) -> None:
-        self._connection = Connection(url, token or Settings().token)
+    def __init__(self, url: str = "http://127.0.0.1:8000", token: str | None = None, anonymous: bool = False) -> None:
+        """The token defaults to TILETUNE_TOKEN. An `anonymous` client sends none."""
+        self._connection = Connection(url, None if anonymous else token or Settings().token)
+        self.url = self._connection.url
 
     def __enter__(self) -> Self:
         return self
@@ -61,7 +71,7 @@ class Client:
     def close(self) -> None:
         self._connection.close()
 
-    def submit(self, *problems: ProblemLike, idempotency_key: str | None = None, **options: Any) -> Job:
+    def submit(self, *problems: EntryLike, idempotency_key: str | None = None, **options: Any) -> Job:
         """The options are those of a job: target, pool, intrinsic, schedule, trials, budget_s, sampler and priority.
 
         Submitting the same job again with the same `idempotency_key` returns the first.
@@ -72,7 +82,7 @@ class Client:
         headers = {"Idempotency-Key": idempotency_key} if idempotency_key else {}
         return self._connection.ask(Job, "POST", "/v1/jobs", request, headers=headers)
 
-    def tune(self, *problems: ProblemLike, **options: Any) -> Job:
+    def tune(self, *problems: EntryLike, **options: Any) -> Job:
         """Submits a job and waits for its end."""
         return self.wait(self.submit(*problems, **options).id)
 
@@ -141,6 +151,22 @@ class Client:
     def kernel(self, kernel_id: int) -> StoredKernel:
         return self._connection.ask(StoredKernel, "GET", f"/v1/kernels/{kernel_id:d}")
 
+    def tables(self, **filters: Any) -> Iterator[DispatchTable]:
+        """The dispatch tables of tuned ranges, newest first. Filter by pool, target, dtype, n and k."""
+        return self._pages(
+            Page[DispatchTable], "/v1/tables", **_checked(TableFilter, **filters).model_dump(mode="json")
+        )
+
+    def table(self, table_id: int) -> DispatchTable:
+        return self._connection.ask(DispatchTable, "GET", f"/v1/tables/{table_id:d}")
+
+    def coverage(
+        self, *problems: EntryLike, target: str | None = None, pool: str | None = None, allow_emulated: bool = False
+    ) -> Coverage:
+        """The best kernel for every M of each problem, all of one target."""
+        query = _checked(CoverageQuery, problems=problems, target=target, pool=pool, allow_emulated=allow_emulated)
+        return self._connection.ask(Coverage, "POST", "/v1/coverage", query)
+
     def history(self, problem: ProblemLike, target: str | None = None, pool: str | None = None) -> Iterator[Promotion]:
         """Each change of the problem's best kernel, newest first."""
         return self._pages(Page[Promotion], "/v1/kernels/history", **dict(problem), target=target, pool=pool)
@@ -186,18 +212,28 @@ class Client:
         source, binary = self.artifact(kernel.source_sha256), self.artifact(kernel.binary_sha256)
         return Program(plan=kernel.plan, source=source.decode(), binary=binary)
 
-    def download(self, kernels: Iterable[Kernel]) -> "Kernels":
-        """Makes these kernels callable, for example a job's results. Calling them needs no server."""
+    def download(self, kernels: Iterable[Kernel], spans: Iterable[Iterable[Span]] | None = None) -> "Kernels":
+        """Makes these kernels callable, for example a job's results. Calling them needs no server.
+
+        `spans` say, for each range, which values of M they serve. By default those are their own tables'.
+        """
         from tiletune.client.calling import Kernels  # numpy takes longer to import than all of the above
         from tiletune.client.placements import Tuned
 
-        return Kernels([Tuned(kernel, self.program(kernel)) for kernel in kernels])
+        kernels = list(kernels)
+        if spans is None:
+            spans = [self.table(table_id).spans for table_id in {kernel.table_id for kernel in kernels} if table_id]
+        served = served_in(spans)
+        return Kernels([Tuned(kernel, self.program(kernel), served.get(kernel.id)) for kernel in kernels])
 
     def fetch(
-        self, *problems: ProblemLike, target: str | None = None, pool: str | None = None, allow_emulated: bool = False
+        self, *problems: EntryLike, target: str | None = None, pool: str | None = None, allow_emulated: bool = False
     ) -> "Kernels":
-        """Downloads the best kernel of each problem."""
-        return self.download(self.best(problem, target, pool, allow_emulated) for problem in problems)
+        """Downloads the best kernels of each problem or range."""
+        entries = _checked(CoverageQuery, problems=problems).problems
+        found = self.coverage(*entries, target=target, pool=pool, allow_emulated=allow_emulated)
+        ranges = [spans for entry, spans in zip(entries, found.spans, strict=True) if entry.m_range]
+        return self.download(found.kernels, ranges)
 
     def _pages(self, page_type: type[Page[Item]], path: str, **query: Any) -> Iterator[Item]:
         after = None

@@ -10,13 +10,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tiletune.client.catalogue_wire import BinaryReport
+from tiletune.client.errors import NotFound
 from tiletune.client.lock import Lock, digest, parse_versioned, reason_of, write_atomically
-from tiletune.client.wire import Evidence, Kernel, Reply, served_by
-from tiletune.client.workload import MRange
+from tiletune.client.wire import Evidence, Kernel, Reply, served_in
 from tiletune.kernels.errors import Refusal, TiletuneError
 from tiletune.kernels.plan import Program
 
 if TYPE_CHECKING:
+    from tiletune.client.api import Client
     from tiletune.client.calling import Kernels
     from tiletune.client.placements import Tuned
     from tiletune.runtime.device import Found
@@ -70,6 +72,41 @@ class Bundle:
                 if path.read_bytes() == text:  # or else a fetch has just replaced the bundle
                     raise
 
+    @classmethod
+    def download(cls, client: "Client", lock: Lock, allow_withdrawn: bool = False) -> "Bundle":
+        """Exactly what the lock pins, or an error."""
+        advice, kernels = "Fetch from the service that the lock was made from, or run `tiletune lock` again", []
+        for pin in lock.kernels:
+            try:
+                stored = client.kernel(pin.id)
+            except NotFound:
+                raise NotFound(
+                    f"the service has no kernel {pin.id}, which is pinned for {pin.problem}. {advice}"
+                ) from None
+            if stored.withdrawal and not allow_withdrawn and pin.holds(stored):
+                raise TiletuneError(
+                    f"kernel {pin.id} ({pin.problem}) was withdrawn: {stored.withdrawal.reason}. "
+                    "Run `tiletune tune` and `tiletune lock` again, or pass --allow-withdrawn"
+                )
+            kernels.append(Kernel(**dict(stored)))
+        if misfit := lock.misfit(kernels):
+            raise NotFound(f"a pin cannot be served: the service's {misfit}. {advice}")
+        manifest = Manifest(batch_invariant=lock.batch_invariant, lock=lock, kernels=kernels)
+        return cls(manifest, {sha256: client.artifact(sha256) for sha256 in manifest.files.values()})
+
+    def withdrawn(self, report: BinaryReport) -> dict[int, str]:
+        """The reasons, by kernel id. Another problem's kernel may have been withdrawn with the same binary."""
+        return {
+            kernel.id: gone.reason
+            for kernel in self.manifest.kernels
+            for gone in report.withdrawn
+            if gone.binary_sha256 == kernel.binary_sha256
+            and (
+                gone.whole_binary
+                or (gone.problem, gone.pool, gone.target) == (kernel.problem, kernel.pool, kernel.target)
+            )
+        }
+
     def write(self, folder: str | os.PathLike[str]) -> None:
         """The manifest goes last, in one step, so a reader finds either the old bundle whole or the new one."""
         path = Path(folder).expanduser()
@@ -99,12 +136,9 @@ class Bundle:
     def tuned(self) -> list["Tuned"]:
         from tiletune.client.placements import Tuned
 
-        served: dict[int, list[tuple[int, int]]] = {}
-        for locked in self.manifest.lock.problems:
-            for kernel_id, values in served_by(locked.spans).items():
-                served.setdefault(kernel_id, []).extend(values.spans)
+        served = served_in(locked.spans for locked in self.manifest.lock.problems)
         return [
-            Tuned(kernel, self._program(kernel), MRange.of(served[kernel.id]))
+            Tuned(kernel, self._program(kernel), served[kernel.id])
             for kernel in self.manifest.kernels
             if kernel.id in served
         ]

@@ -14,7 +14,7 @@ from pydantic import Field, ValidationError, model_validator
 from tiletune.client.catalogue_wire import Coverage
 from tiletune.client.errors import as_refusal
 from tiletune.client.wire import Evidence, Kernel, Reply, Sha256, Span, served_by
-from tiletune.client.workload import Entry, MRange
+from tiletune.client.workload import Entry, MRange, shape_key
 from tiletune.kernels.errors import Refusal
 from tiletune.kernels.problem import Problem
 from tiletune.kernels.targets import Pool
@@ -77,18 +77,18 @@ class Lock(Reply):
         kernels = {kernel.id: kernel for kernel in coverage.kernels}
         of_shape: dict[str, list[Kernel]] = {}
         for kernel in coverage.kernels:
-            of_shape.setdefault(_shape(kernel.problem), []).append(kernel)
+            of_shape.setdefault(shape_key(kernel.problem), []).append(kernel)
         problems = [
             Locked(
                 problem=entry.problem,
                 m=entry.m_values,
                 accumulator=entry.problem.accumulate or ("s32" if entry.problem.dtype.is_integer else "f32"),
-                batch_invariant=_is_batch_invariant(of_shape[_shape(entry.problem)]),
+                batch_invariant=_is_batch_invariant(of_shape[shape_key(entry.problem)]),
                 spans=spans,
             )
             for entry, spans in zip(entries, coverage.spans, strict=True)
         ]
-        problems.sort(key=lambda each: (each.problem.n, each.problem.k, _shape(each.problem), each.m.spans))
+        problems.sort(key=lambda each: (each.problem.n, each.problem.k, shape_key(each.problem), each.m.spans))
         first = coverage.kernels[0]
         return cls(
             server=server and _without_credentials(server),
@@ -134,7 +134,7 @@ class Lock(Reply):
                 return f"kernel {pin.id} is for {kernel.build.architecture}, not {self.architecture}"
         for locked in self.problems:
             for span in locked.spans:
-                if _shape(problem := found[span.kernel_id].problem) != _shape(locked.problem):
+                if shape_key(problem := found[span.kernel_id].problem) != shape_key(locked.problem):
                     return f"kernel {span.kernel_id} is for {problem}, not {locked}"
         return None
 
@@ -168,10 +168,6 @@ def write_atomically(path: Path, content: bytes, mode: int) -> None:
             os.fsync(file.fileno())
         draft.chmod(mode)
         draft.replace(path)
-
-
-def _shape(problem: Problem) -> str:
-    return problem.resized(m=1).key
 
 
 def _is_batch_invariant(kernels: Sequence[Kernel]) -> bool:

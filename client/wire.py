@@ -7,7 +7,7 @@ from typing import Annotated, Any, Generic, Literal, TypeVar
 
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
-from tiletune.client.workload import Entry, MRange
+from tiletune.client.workload import Entry, FlatEntry, MRange
 from tiletune.kernels.binary import Build
 from tiletune.kernels.dtypes import DType
 from tiletune.kernels.errors import Refusal
@@ -76,13 +76,17 @@ class Outcome(StrEnum):
 
 
 class JobRequest(Record):
-    problems: list[Problem] = Field(min_length=1, max_length=MAX_PROBLEMS)
+    problems: list[FlatEntry] = Field(
+        min_length=1, max_length=MAX_PROBLEMS, description="Each may give `m` as a range or list, and a call `count`."
+    )
     target: Name | None = Field(default=None, description="A GPU model or architecture. Default: a live one, or h100.")
     pool: SpelledPool | None = None
     intrinsic: Name | None = Field(default=None, description="Search only this intrinsic.")
     schedule: Factors | None = Field(default=None, description="Search only the schedules with these factors.")
-    trials: int | None = Field(default=None, ge=1, le=MAX_TRIALS, description="Candidates for each problem.")
-    budget_s: float | None = Field(default=None, gt=0, le=MAX_BUDGET_S, description="Shared evenly by the problems.")
+    trials: int | None = Field(default=None, ge=1, le=MAX_TRIALS, description="Candidates for each tuned M.")
+    budget_s: float | None = Field(
+        default=None, gt=0, le=MAX_BUDGET_S, description="For the whole job, spent by calls times duration."
+    )
     sampler: Sampler = "model"
     priority: int = Field(default=0, ge=-MAX_PRIORITY, le=MAX_PRIORITY, description="Higher goes first.")
 
@@ -95,13 +99,25 @@ class JobRequest(Record):
 
     def check(self, target: Target) -> None:
         """Refuses the request unless every problem can be tuned for the target."""
-        for index, problem in enumerate(self.problems):
+        for index, entry in enumerate(self.problems):
             try:
-                check_tunable(problem, target, self.intrinsic, self.schedule)
+                for problem in _hardest(entry):
+                    check_tunable(problem, target, self.intrinsic, self.schedule)
             except Refusal as error:
                 if error.field in Problem.model_fields:
                     raise Refusal(f"problems.{index}.{error.field}", error.reason) from None
                 raise
+
+
+def _hardest(entry: Entry) -> list[Problem]:
+    """The largest, and with trans_a the least aligned."""
+    problem = entry.problem
+    if not (entry.m_range and problem.trans_a):
+        return [problem]
+    if problem.m > MAX_TRANSPOSED_M:
+        raise Refusal("m", f"with trans_a, a range may reach {MAX_TRANSPOSED_M}. Tune larger values one by one")
+    values = (m for first, last in reversed(entry.m_range.spans) for m in (last, max(first, last - 1)))
+    return [problem, problem.resized(m=min(values, key=lambda m: m & -m))]
 
 
 class Trial(Reply):
@@ -187,6 +203,15 @@ def served_by(spans: Iterable[Span]) -> dict[int, MRange]:
     return {kernel_id: values for kernel_id, pairs in served.items() if (values := MRange.of(pairs))}
 
 
+def served_in(tables: Iterable[Iterable[Span]]) -> dict[int, MRange]:
+    """`served_by`, over the spans of several problems."""
+    served: dict[int, list[tuple[int, int]]] = {}
+    for spans in tables:
+        for kernel_id, values in served_by(spans).items():
+            served.setdefault(kernel_id, []).extend(values.spans)
+    return {kernel_id: union for kernel_id, pairs in served.items() if (union := MRange.of(pairs))}
+
+
 class Point(Reply):
     """How a table's kernel did at one M, beside the best candidate there."""
 
@@ -270,6 +295,7 @@ class JobSummary(Reply):
     priority: int
     submitted_by: str | None = Field(description="The name of the token, if there was one.")
     first_problem: Problem
+    first_m_range: MRange | None = None
     problems: int
     tasks: dict[State, int] = Field(description="How many of its problems are in each state.")
     trials: int

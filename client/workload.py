@@ -197,6 +197,11 @@ def _flat_schema() -> dict[str, Any]:
 FlatEntry = Annotated[Entry, BeforeValidator(_from_flat), PlainSerializer(Entry.flat), WithJsonSchema(_flat_schema())]
 
 
+def shape_key(problem: Problem) -> str:
+    """Equal for problems that differ only in M."""
+    return problem.resized(m=1).key
+
+
 def merged(entries: Iterable[Entry]) -> list[Entry]:
     """Equal entries become one, in the place of the first, with all their calls and names."""
     groups: dict[tuple[Problem, MRange | None], list[Entry]] = {}

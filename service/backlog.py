@@ -17,10 +17,11 @@ _DEPTHS = (
     .where(_UNFINISHED)
     .group_by(jobs.c.pool, jobs.c.target)
 )
+# Under a budget the lightest go first: what they overrun, the heaviest can spare.
 _NEXT_OF_JOB = (
     select(tasks.c.id, tasks.c.epoch)
     .where(tasks.c.state == State.QUEUED, tasks.c.job_id == bindparam("job"))
-    .order_by(tasks.c.id)
+    .order_by(tasks.c.weight, tasks.c.id)
     .limit(bindparam("count"))
 )
 

@@ -19,11 +19,18 @@ from tiletune.service.tables import artifacts, best, kernels, promotions
 
 _WARM_STARTS = 4
 _OF_PROBLEMS = (
-    select(best.c.problem_key, best.c.pool, best.c.target, best.c.evidence, kernels.c.kernel_json)
+    select(best.c.problem_key, best.c.pool, best.c.target, best.c.evidence, kernels.c.table_id, kernels.c.kernel_json)
     .join(kernels)
     .where(best.c.problem_key.in_(bindparam("keys", expanding=True)))
 )
-Best = tuple[str, str, str, str]  # pool, target, evidence and the kernel's JSON
+
+
+class Best(NamedTuple):
+    pool: str
+    target: str
+    evidence: str
+    table_id: int | None
+    kernel_json: str
 
 
 class Title(NamedTuple):
@@ -37,7 +44,9 @@ class Title(NamedTuple):
         return and_(*(table.c[name] == value for name, value in self._asdict().items()))
 
 
-def store(connection: Connection, problem: Problem, target: Target, winner: Winner) -> tuple[Kernel, Kernel]:
+def store(
+    connection: Connection, problem: Problem, target: Target, winner: Winner, table_id: int | None = None
+) -> tuple[Kernel, Kernel]:
     """Returns the stored winner, and the problem's best kernel now."""
     digests, title = Digests.of(winner), Title(problem.key, target.pool, target.name)
     _store_artifact(connection, digests.binary_sha256, winner.binary)
@@ -51,8 +60,9 @@ def store(connection: Connection, problem: Problem, target: Target, winner: Winn
         target=target.name,
         intrinsic=winner.finding.schedule.intrinsic,
         created_at=datetime.now(UTC),
+        table_id=table_id,
     )
-    row = {"id": kernel.id, "evidence": kernel.evidence, "kernel_json": kernel.model_dump_json()}
+    row = {"id": kernel.id, "evidence": kernel.evidence, "table_id": table_id, "kernel_json": kernel.model_dump_json()}
     connection.execute(insert(kernels), row | title._asdict() | dict(digests))
     incumbent = best_of(connection, problem, target)
     cause = _why_better(kernel, incumbent, winner.rival) if incumbent else Cause.FIRST
@@ -76,7 +86,7 @@ def listed_facts(kernel: Kernel) -> dict[str, Any]:
     return {
         "kernel_id": kernel.id,
         "evidence": kernel.evidence,
-        "variant": _variant(problem),
+        "variant": variant(problem),
         "dtype": problem.dtype,
         "intrinsic": kernel.intrinsic.lower(),
         "m": problem.m,
@@ -91,15 +101,21 @@ def listed_facts(kernel: Kernel) -> dict[str, Any]:
 def bests_of(connection: Connection, problem_keys: Sequence[str]) -> dict[str, list[Best]]:
     """Each problem's best kernel on every target, for `choose`."""
     found: dict[str, list[Best]] = {}
-    for key, pool, target, evidence, text in connection.execute(_OF_PROBLEMS, {"keys": problem_keys}).all():
-        found.setdefault(key, []).append((pool, target, evidence, text))
+    for key, *facts in connection.execute(_OF_PROBLEMS, {"keys": problem_keys}).all():
+        found.setdefault(key, []).append(Best._make(facts))
     return found
 
 
 def choose(bests: Sequence[Best], problem: Problem, targets: Sequence[Target], allow_emulated: bool) -> str:
-    """The kernel's JSON, from the first target that has a measured one, or else an emulated one."""
-    rows = {(pool, target): (evidence, text) for pool, target, evidence, text in bests}
-    found = [(target, *rows[target.pool, target.name]) for target in targets if (target.pool, target.name) in rows]
+    """The first kernel's JSON, from the first target that has a measured one, or else an emulated one."""
+    rows = {(each.pool, each.target) for each in bests}
+    found = [
+        (target, each.evidence, each.kernel_json)
+        for target in targets
+        if (target.pool, target.name) in rows
+        for each in bests
+        if (each.pool, each.target) == (target.pool, target.name)
+    ]
     for wanted in (Evidence.MEASURED, Evidence.EMULATED) if allow_emulated else (Evidence.MEASURED,):
         for _, evidence, text in found:
             if evidence == wanted:
@@ -127,7 +143,7 @@ def warm_starts(connection: Connection, problem: Problem, target: Target) -> lis
     query = select(best.c.kernel_id).where(
         best.c.pool == target.pool,
         best.c.target == target.name,
-        best.c.variant == _variant(problem),
+        best.c.variant == variant(problem),
         best.c.evidence == Evidence.MEASURED,
     )
     nearest = connection.scalars(query.order_by(m * n * k).limit(_WARM_STARTS)).all()
@@ -162,5 +178,5 @@ def _why_better(challenger: Kernel, incumbent: Kernel, rival: Rival | None) -> C
     return Cause.RACED if rival and rival.kernel_id == incumbent.id and rival.beaten else None
 
 
-def _variant(problem: Problem) -> str:
+def variant(problem: Problem) -> str:
     return problem.resized(m=1, n=1, k=1, batch=1).key

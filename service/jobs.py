@@ -13,7 +13,7 @@ from tiletune.client.errors import Conflict, NotFound
 from tiletune.client.wire import Job, JobRequest, JobSummary, Kernel, ListedTrial, Page, State, TaskStatus, Trial
 from tiletune.kernels.problem import Problem
 from tiletune.kernels.targets import Target
-from tiletune.service import backlog, fleet
+from tiletune.service import backlog, budgets, fleet, ranges, reuse
 from tiletune.service.database import next_id
 from tiletune.service.paging import Paging
 from tiletune.service.tables import jobs, kernels, tasks, trials
@@ -63,13 +63,26 @@ def create(
         "created_at": time.time(),
     }
     connection.execute(insert(jobs), job)
-    connection.execute(
-        insert(tasks).values(job_id=job_id, state=State.QUEUED, epoch=0, expiries=0, trials=0, failed_trials=0),
-        [
-            {"id": index, "problem_json": problem.model_dump_json()}
-            for index, problem in enumerate(request.problems, first)
-        ],
-    )
+    keys = reuse.search_keys(request, target)
+    results = reuse.results(connection, request, keys, needs_device)
+    rows = [
+        {
+            "id": index,
+            "problem_json": entry.problem.model_dump_json(),
+            "m_range": entry.m_range and str(entry.m_range),
+            "calls": entry.count,
+            "weight": budgets.weight(entry, target) if request.budget_s else 0,
+            "search_key": None if result else search_key,
+            "state": State.SUCCEEDED if result else State.QUEUED,
+            "finished_at": job["created_at"] if result else None,
+            **(result or reuse.Result())._asdict(),
+        }
+        for index, (entry, search_key) in enumerate(zip(request.problems, keys, strict=True), first)
+        for result in [results.get(search_key)]
+    ]
+    connection.execute(insert(tasks).values(job_id=job_id, epoch=0, expiries=0, trials=0, failed_trials=0), rows)
+    if results:
+        settle(connection, find(connection, job_id))
     log.info("job accepted", extra={"job": job_id, "target": target.name, "problems": job["problems"], "by": by})
     return job_id
 
@@ -104,6 +117,7 @@ def settle(connection: Connection, job: Row[Any]) -> None:
     values = {
         "state": state,
         "finished_at": None if unfinished else time.time(),
+        "idle_since": None if State.RUNNING in counts else time.time(),
         "settled_trials": sum(row.trials for row in tally if row.state != State.RUNNING),
         **{f"{each}_tasks": counts.get(each, 0) for each in State},
     }
@@ -119,12 +133,28 @@ def describe(connection: Connection, job_id: str) -> Job:
         waiting = (
             f"no live worker has the target {job.target}. Run `tiletune worker --server URL` on a machine with one"
         )
+    tables = ranges.with_kernels(connection, [row["table_id"] for row in rows if row["table_id"]])
+    results: list[Kernel] = []
+    for row in rows:
+        if row["table_id"]:
+            results += tables[row["table_id"]][1]
+        elif row["kernel_json"]:
+            results.append(Kernel.model_validate_json(row["kernel_json"]))
     return Job(
         **job._asdict(),
         queue_position=backlog.position(connection, job),
         waiting=waiting,
-        tasks=[TaskStatus(**row, problem=Problem.model_validate_json(row["problem_json"])) for row in rows],
-        results=[Kernel.model_validate_json(row["kernel_json"]) for row in rows if row["kernel_json"]],
+        tasks=[
+            TaskStatus(
+                **row,
+                problem=Problem.model_validate_json(row["problem_json"]),
+                count=row["calls"],
+                reused=row["search_key"] is None,
+            )
+            for row in rows
+        ],
+        results=results,
+        tables=[table for table, _ in tables.values()],
     )
 
 
@@ -140,7 +170,9 @@ def recent(connection: Connection, count: int) -> list[Job]:
 
 
 def summaries(connection: Connection, query: JobQuery) -> Page[JobSummary]:
-    matching = select(jobs, tasks.c.problem_json).join(tasks, tasks.c.id == jobs.c.first_task_id)
+    matching = select(jobs, tasks.c.problem_json, tasks.c.m_range.label("first_m_range")).join(
+        tasks, tasks.c.id == jobs.c.first_task_id
+    )
     if query.state:
         matching = matching.where(jobs.c.state == query.state)
     rows, after = query.fetch(connection, matching, jobs.c.first_task_id, newest_first=True)

@@ -6,9 +6,17 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
-from tiletune.client.catalogue_wire import BinaryQuery, BinaryReport, Promotion, StoredKernel, WithdrawalRequest
-from tiletune.client.wire import Kernel, Page, Sha256
-from tiletune.service import catalogue, listing, withdrawing
+from tiletune.client.catalogue_wire import (
+    BinaryQuery,
+    BinaryReport,
+    Coverage,
+    CoverageQuery,
+    Promotion,
+    StoredKernel,
+    WithdrawalRequest,
+)
+from tiletune.client.wire import DispatchTable, Kernel, Page, Sha256
+from tiletune.service import catalogue, coverage, listing, ranges, withdrawing
 from tiletune.service.access import Admin
 from tiletune.service.context import Context, RowId, Targets
 from tiletune.service.lookup import BestQuery, ProblemQuery, meant_targets
@@ -24,7 +32,7 @@ class HistoryQuery(ProblemQuery, Paging):
 
 @router.get("/kernels/best", response_model=Kernel, responses={304: {"description": "It has the If-None-Match tag."}})
 async def best_kernel(query: Annotated[BestQuery, Query()], request: Request) -> Response:
-    """An emulated kernel is served only with `allow_emulated`."""
+    """An M in a tuned range gets its table's kernel. An emulated kernel is served only with `allow_emulated`."""
     answer = await request.app.state.lookups.answer(query)
     return Response(answer.body, media_type="application/json", headers={"ETag": answer.etag.decode()})
 
@@ -42,6 +50,29 @@ def kernel_history(query: Annotated[HistoryQuery, Query()], service: Context, ta
     """Each change of a problem's best kernel, newest first."""
     with service.database.reading() as connection:
         return listing.history(connection, query.problem, meant_targets(query.target, query.pool, targets), query)
+
+
+@router.post("/coverage")
+def cover_problems(query: CoverageQuery, service: Context, targets: Targets) -> Coverage:
+    """The kernel for every M of each problem, as a lock file pins them. It changes nothing, and any role may ask."""
+    with service.database.reading() as connection:
+        return coverage.cover(connection, query, meant_targets(query.target, query.pool, targets))
+
+
+@router.get("/tables")
+def list_tables(
+    query: Annotated[ranges.TableQuery, Query()], service: Context, targets: Targets
+) -> Page[DispatchTable]:
+    """The dispatch tables of tuned ranges of M, newest first."""
+    with service.database.reading() as connection:
+        return ranges.listed(connection, query, targets)
+
+
+@router.get("/tables/{table_id}")
+def get_table(table_id: RowId, service: Context) -> DispatchTable:
+    """Which kernel serves which M, and how it did at the values where the range was tuned and checked."""
+    with service.database.reading() as connection:
+        return ranges.find(connection, table_id)
 
 
 @router.get("/kernels/{kernel_id}")

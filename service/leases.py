@@ -1,19 +1,31 @@
 """Lending a task to one worker at a time, and taking its reports."""
 
+import itertools
 import json
 import logging
 import time
+from collections.abc import Sequence
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Row, bindparam, case, delete, func, select, update
 
 from tiletune.client.errors import Conflict, NotFound
 from tiletune.client.wire import Evidence, Outcome, State, Trial
-from tiletune.client.worker_wire import MAX_BINARY_BYTES, MAX_SOURCE_BYTES, Digests, Ending, Lease, Receipt, Report
+from tiletune.client.worker_wire import (
+    MAX_BINARY_BYTES,
+    MAX_SOURCE_BYTES,
+    Digests,
+    Ending,
+    Lease,
+    Receipt,
+    Report,
+    Winner,
+)
+from tiletune.client.workload import Entry
 from tiletune.kernels.errors import Refusal
 from tiletune.kernels.problem import Problem
 from tiletune.kernels.targets import Target
-from tiletune.service import catalogue, fleet, jobs, tables, withdrawing
+from tiletune.service import budgets, catalogue, coverage, fleet, jobs, ranges, reuse, tables, withdrawing
 from tiletune.service.database import upsert
 from tiletune.service.tables import tasks, trials
 
@@ -53,7 +65,10 @@ def grant(connection: Connection, task_id: int, worker_id: str, lease_s: float, 
     if task.trials and task.emulated != emulated:  # timings cannot continue an emulated search
         connection.execute(delete(trials).where(trials.c.task_id == task_id))
         _count_trials(connection, task_id)
-    holder = {"worker_id": worker_id, "device_uuid": worker.device_uuid, "emulated": emulated}
+    if (not task.trials or task.emulated != emulated) and reuse.inherit_trials(connection, task, emulated):
+        _count_trials(connection, task_id)
+    holder: dict[str, object] = {"worker_id": worker_id, "device_uuid": worker.device_uuid, "emulated": emulated}
+    holder["ends_at"] = budgets.allot(connection, task, job, len({each.device_uuid or each.id for each in takers}))
     _move(connection, task, job, State.RUNNING, epoch=task.epoch + 1, lease_until=time.time() + lease_s, **holder)
     return int(task.epoch) + 1
 
@@ -61,21 +76,24 @@ def grant(connection: Connection, task_id: int, worker_id: str, lease_s: float, 
 def terms(connection: Connection, task_id: int, epoch: int, lease_s: float) -> Lease:
     """All that the worker needs. It is gathered after the grant, so that no other write waits for it."""
     task, job = _find(connection, task_id)
-    problem, target = Problem.model_validate_json(task.problem_json), Target.model_validate_json(job.target_json)
-    options = json.loads(job.options_json)
+    entry, target = _entry(task), Target.model_validate_json(job.target_json)
+    problem, options = entry.problem, json.loads(job.options_json)
     earlier = select(trials.c.trial_json).where(trials.c.task_id == task_id).order_by(trials.c.number)
-    incumbent = catalogue.best_of(connection, problem, target)
+    incumbent = None if entry.m_range else catalogue.best_of(connection, problem, target)
     return Lease(
         task_id=task_id,
         epoch=epoch,
         lease_s=lease_s,
         problem=problem,
+        m_range=entry.m_range,
         target=fleet.device_of(connection, task.worker_id) or target,
         **{name: options[name] for name in ("intrinsic", "schedule", "trials", "sampler")},
-        budget_s=options["budget_s"] and options["budget_s"] / job.problems,
+        budget_s=budgets.left_s(task),
         earlier_trials=[Trial.model_validate_json(text) for text in connection.scalars(earlier)],
         warm_starts=catalogue.warm_starts(connection, problem, target),
         incumbent=incumbent if incumbent and incumbent.evidence == Evidence.MEASURED else None,
+        standing=coverage.standing(connection, entry, target) if entry.m_range and not _pins(options) else [],
+        withdrawn=withdrawing.barred(connection, problem, target) if entry.m_range else [],
     )
 
 
@@ -94,7 +112,7 @@ def accept(connection: Connection, task_id: int, report: Report, lease_s: float)
                 "task_id": task_id,
                 "number": t.number,
                 "outcome": t.outcome,
-                "time_us": t.time_us,
+                "time_us": None if t.m else t.time_us,  # times at different M do not compare
                 "trial_json": t.model_dump_json(),
             }
             for t in report.trials
@@ -103,7 +121,7 @@ def accept(connection: Connection, task_id: int, report: Report, lease_s: float)
         _count_trials(connection, task_id)
     if report.ending:
         task, job = _find(connection, task_id)
-        _check_upload(task, report.ending, report.digests)
+        _check_upload(task, report.ending, report)
         _finish(connection, task, job, report.ending)
     return Receipt(cancelled=connection.scalar(_CANCELLED, {"job": job_id}))
 
@@ -133,9 +151,17 @@ def _take_back(connection: Connection, which: ColumnElement[bool], expired: bool
     return len(held)
 
 
-def _check_upload(task: Row[Any], ending: Ending, digests: Digests | None) -> None:
-    if (winner := ending.winner) is None:
-        return
+def _check_upload(task: Row[Any], ending: Ending, report: Report) -> None:
+    if ending.winner if task.m_range else ending.covering:
+        raise Refusal("ending", "a range takes a covering, and a single M a winner")
+    if ending.covering:
+        ranges.check(_entry(task), ending.covering, task.emulated)
+    sent: Sequence[Digests | None] = report.covering_digests if ending.covering else [report.digests]
+    for winner, digests in zip(ending.winners, itertools.chain(sent, itertools.repeat(None)), strict=False):
+        _check_winner(task, winner, digests)
+
+
+def _check_winner(task: Row[Any], winner: Winner, digests: Digests | None) -> None:
     sizes = {
         "binary": (len(winner.binary), MAX_BINARY_BYTES),
         "source": (len(winner.source.encode()), MAX_SOURCE_BYTES),
@@ -151,20 +177,38 @@ def _check_upload(task: Row[Any], ending: Ending, digests: Digests | None) -> No
 
 
 def _finish(connection: Connection, task: Row[Any], job: Row[Any], ending: Ending) -> None:
-    kernel_id, notes = None, [ending.message]
-    if winner := ending.winner:
-        problem, target = Problem.model_validate_json(task.problem_json), Target.model_validate_json(job.target_json)
-        options, title = json.loads(job.options_json), catalogue.Title(problem.key, job.pool, job.target)
+    entry, target, options = _entry(task), Target.model_validate_json(job.target_json), json.loads(job.options_json)
+    problem, notes = entry.problem, [ending.message]
+    kernel_id = table_id = None
+    depth = max(task.trials, 0 if options["budget_s"] else options["trials"] or 0)
+    if covering := ending.covering:
+        barred = withdrawing.barred(connection, problem, target)
+        if any(Digests.of(winner).binary_sha256 in barred for winner in covering.winners):
+            notes.append("one of its kernels was withdrawn meanwhile. Submit it again")
+        else:
+            table, depth = ranges.store(connection, entry, target, covering, _pins(options)), covering.depth
+            table_id, kernel_id = table.id, next(span.kernel_id for span in table.spans if problem.m in span)
+    elif winner := ending.winner:
+        title = catalogue.Title(problem.key, job.pool, job.target)
         if objection := withdrawing.objection(connection, title, Digests.of(winner).binary_sha256):
             own, best = None, catalogue.best_of(connection, problem, target)
             notes.append(objection)
         else:
             own, best = catalogue.store(connection, problem, target, winner)
-        result = own if options["intrinsic"] or options["schedule"] else best
+        result = own if _pins(options) else best
         kernel_id = result.id if result else None
     state = State.CANCELLED if job.cancelled else State.SUCCEEDED if kernel_id else State.FAILED
     message = "; ".join(filter(None, notes))[:_MAX_MESSAGE].replace("\0", "\ufffd") or None
-    _move(connection, task, job, state, kernel_id=kernel_id, message=message, finished_at=time.time())
+    result_ids = {"kernel_id": kernel_id, "table_id": table_id}
+    _move(connection, task, job, state, **result_ids, depth=depth, message=message, finished_at=time.time())
+
+
+def _entry(task: Row[Any]) -> Entry:
+    return Entry(problem=Problem.model_validate_json(task.problem_json), m_range=task.m_range)
+
+
+def _pins(options: dict[str, Any]) -> bool:
+    return bool(options["intrinsic"] or options["schedule"])
 
 
 def _move(connection: Connection, task: Row[Any], job: Row[Any], state: State, **values: object) -> None:

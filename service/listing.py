@@ -11,7 +11,7 @@ from tiletune.client.errors import NotFound
 from tiletune.client.wire import Kernel, Page
 from tiletune.kernels.errors import Refusal
 from tiletune.kernels.problem import Problem
-from tiletune.kernels.targets import Target, matching_targets
+from tiletune.kernels.targets import Pool, Target, matching_targets
 from tiletune.service import catalogue
 from tiletune.service.paging import Paging
 from tiletune.service.tables import best, kernels, promotions, withdrawals
@@ -67,11 +67,15 @@ def _filtered(query: KernelFilter, targets: Sequence[Target]) -> Select[Any]:
     if query.intrinsic:
         rows = rows.where(best.c.intrinsic == query.intrinsic.strip().lower())
     if query.target:
-        names = {query.target.strip().lower()}
-        with contextlib.suppress(Refusal):  # a name that nothing has matches nothing
-            names |= {target.name for target in matching_targets(query.target, query.pool, targets)}
-        rows = rows.where(best.c.target.in_(sorted(names)))
+        rows = rows.where(best.c.target.in_(target_names(query.target, query.pool, targets)))
     return rows
+
+
+def target_names(name: str, pool: Pool | None, targets: Sequence[Target]) -> list[str]:
+    names = {name.strip().lower()}
+    with contextlib.suppress(Refusal):  # a name that nothing has matches nothing
+        names |= {target.name for target in matching_targets(name, pool, targets)}
+    return sorted(names)
 
 
 def stored(connection: Connection, kernel_id: int) -> StoredKernel:

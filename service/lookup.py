@@ -12,17 +12,19 @@ from pydantic import ValidationError
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from tiletune.client.errors import NotFound, Unreachable
-from tiletune.client.wire import Name, SpelledPool
+from tiletune.client.wire import Evidence, Name, SpelledPool
+from tiletune.client.workload import shape_key
 from tiletune.kernels.errors import TiletuneError
 from tiletune.kernels.problem import Problem
 from tiletune.kernels.targets import Pool, Target, matching_targets
-from tiletune.service import catalogue
+from tiletune.service import catalogue, ranges
 from tiletune.service.database import Database
 from tiletune.service.replies import error_reply
 from tiletune.service.view import View, Viewer
 
 PATH = "/v1/kernels/best"
 _CACHED, _MAX_QUERY_BYTES, _BATCH = 5000, 1000, 500
+_CACHED_SHAPES = 500
 _PROBLEM_FIELDS = frozenset(Problem.model_fields)
 Rows = Sequence[catalogue.Best]
 
@@ -68,6 +70,7 @@ class Lookups:
         self._view: View | None = None
         self._answers: OrderedDict[bytes, Answer] = OrderedDict()
         self._targets: dict[tuple[str | None, Pool | None], list[Target]] = {}
+        self._tables: dict[str, list[ranges.Stored]] = {}  # by shape
         self._waiting: list[tuple[str, asyncio.Future[Rows]]] = []
         self._loader: asyncio.Task[None] | None = None
 
@@ -93,14 +96,29 @@ class Lookups:
         self._waiting.append((problem.key, rows))
         if self._loader is None or self._loader.done():
             self._loader = asyncio.create_task(self._load())
-        body = catalogue.choose(await rows, problem, targets, query.allow_emulated).encode()
+        bests, wanted = await rows, (targets[0].pool, targets[0].name, Evidence.MEASURED, None)
+        if not any(each[: len(wanted)] == wanted for each in bests):
+            bests = ranges.merged(bests, await self._tables_of(problem), problem, view.targets)
+        body = catalogue.choose(bests, problem, targets, query.allow_emulated).encode()
         return Answer(body, f'"{hashlib.sha256(body).hexdigest()[:32]}"'.encode())
+
+    async def _tables_of(self, problem: Problem) -> list[ranges.Stored]:
+        def read() -> list[ranges.Stored]:
+            with self._database.glancing() as connection:
+                return ranges.of_shape(connection, shape)
+
+        tables, shape = self._tables, shape_key(problem)
+        if (found := tables.get(shape)) is None:
+            found = tables[shape] = read() if self._database.is_sqlite else await asyncio.to_thread(read)
+            if len(tables) > _CACHED_SHAPES:
+                del tables[next(iter(tables))]
+        return found
 
     async def _follow(self) -> View:
         view, last = await self._viewer.current(), self._view
         if view is not last:
-            if last is None or (view.last_promotion, view.targets) != (last.last_promotion, last.targets):
-                self._answers, self._targets = OrderedDict(), {}
+            if last is None or (view.revision, view.targets) != (last.revision, last.targets):
+                self._answers, self._targets, self._tables = OrderedDict(), {}, {}
             self._view = view
         return view
 

@@ -46,6 +46,8 @@ jobs = Table(
     Column("failed_tasks", Integer, nullable=False),
     Column("cancelled_tasks", Integer, nullable=False),
     Column("settled_trials", Integer, nullable=False),  # of the tasks that are not running
+    Column("deadline", Double),  # of its budget, from its first lease on
+    Column("idle_since", Double),  # while none of its tasks runs
     Column("created_at", Double, nullable=False),
     Column("finished_at", Double, index=True),
     Index("ix_jobs_state", "state", "first_task_id"),
@@ -57,6 +59,12 @@ tasks = Table(
     Column("id", Id, primary_key=True, autoincrement=False),
     Column("job_id", ForeignKey("jobs.id"), nullable=False),
     Column("problem_json", Text, nullable=False),
+    Column("m_range", Text),
+    Column("calls", BigInteger, nullable=False),
+    Column("weight", Double, nullable=False),  # its claim on the job's budget; 0 without one
+    Column("ends_at", Double),  # its share of the budget
+    Column("search_key", String, index=True),  # equal for tasks that can continue each other; null if it was reused
+    Column("depth", Integer),  # the most trials that a job could ask for and be content with its result
     Column("state", String, nullable=False),
     Column("epoch", Integer, nullable=False),
     Column("expiries", Integer, nullable=False),
@@ -69,9 +77,10 @@ tasks = Table(
     Column("failed_trials", Integer, nullable=False),
     Column("best_time_us", Double),
     Column("kernel_id", ForeignKey("kernels.id")),
+    Column("table_id", ForeignKey("dispatch_tables.id")),
     Column("message", Text),
     Column("finished_at", Double),
-    Index("ix_tasks_state", "state", "job_id", "id"),
+    Index("ix_tasks_state", "state", "job_id", "weight", "id"),
 )
 
 trials = Table(
@@ -103,8 +112,24 @@ kernels = Table(
     Column("binary_sha256", ForeignKey("artifacts.sha256"), nullable=False),
     Column("source_sha256", ForeignKey("artifacts.sha256"), nullable=False),
     Column("withdrawal_id", ForeignKey("withdrawals.id"), index=True),
+    Column("table_id", ForeignKey("dispatch_tables.id"), index=True),
     Column("kernel_json", Text, nullable=False),
     Index("ix_kernels_binary", "binary_sha256", "withdrawal_id"),
+)
+
+# Every range's result, for ever. `shape_key` is the problem's key without its M.
+dispatch_tables = Table(
+    "dispatch_tables",
+    metadata,
+    Column("id", Id, primary_key=True, autoincrement=False),
+    Column("shape_key", String, nullable=False, index=True),
+    Column("pool", String, nullable=False),
+    Column("target", String, nullable=False),
+    Column("dtype", String, nullable=False),
+    Column("n", Integer, nullable=False),
+    Column("k", Integer, nullable=False),
+    Column("pinned", Boolean, nullable=False),  # its job fixed an intrinsic or factors
+    Column("table_json", Text, nullable=False),
 )
 
 withdrawals = Table(

@@ -10,11 +10,21 @@ from sqlalchemy import func, select
 from tiletune.kernels.targets import Target
 from tiletune.service import fleet, tokens
 from tiletune.service.database import Database
-from tiletune.service.tables import promotions
+from tiletune.service.tables import dispatch_tables, promotions, withdrawals
 from tiletune.service.tokens import Holder
 
 _REFRESH_S, _MAX_AGE_S = 0.25, 0.75
-_LAST_PROMOTION = select(func.max(promotions.c.id))
+_REVISION = select(
+    *(
+        select(figure).scalar_subquery()
+        for figure in (
+            func.max(promotions.c.id),
+            func.max(dispatch_tables.c.id),
+            func.count(withdrawals.c.id),
+            func.max(withdrawals.c.withdrawn_at),
+        )
+    )
+)
 
 
 @dataclass(frozen=True)
@@ -22,7 +32,7 @@ class View:
     read_at: float  # on the monotonic clock, before the first query
     holders: Mapping[str, Holder]
     targets: Sequence[Target]
-    last_promotion: int | None
+    revision: tuple[object, ...]  # changes with anything that a lookup's answer depends on
 
 
 class Viewer:
@@ -65,5 +75,5 @@ class Viewer:
                 read_at,
                 {**self._own_holders, **tokens.holders(connection)},
                 fleet.targets(connection, self._local_targets),
-                connection.scalar(_LAST_PROMOTION),
+                tuple(connection.execute(_REVISION).one()),
             )

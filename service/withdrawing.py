@@ -7,6 +7,9 @@ from sqlalchemy import ColumnElement, Connection, delete, insert, or_, select, u
 
 from tiletune.client.catalogue_wire import BinaryReport, Cause, WithdrawalRequest, WithdrawnKernel
 from tiletune.client.wire import Evidence, Kernel
+from tiletune.client.workload import shape_key
+from tiletune.kernels.problem import Problem
+from tiletune.kernels.targets import Target
 from tiletune.service import catalogue, listing
 from tiletune.service.catalogue import Title
 from tiletune.service.database import next_id
@@ -50,6 +53,19 @@ def objection(connection: Connection, title: Title, binary_sha256: str) -> str |
     if row is None:
         return None
     return f"the winner is kernel {row.id}, which was withdrawn ({row.reason}). Pin another intrinsic or schedule"
+
+
+def barred(connection: Connection, problem: Problem, target: Target) -> list[str]:
+    """The binaries that no M of this problem's shape may use."""
+    shape, found = shape_key(problem), set()
+    withdrawn = select(kernels.c.binary_sha256).join(withdrawals).where(kernels.c.withdrawal_id > 0)
+    singly = withdrawn.where(
+        ~withdrawals.c.whole_binary, kernels.c.pool == target.pool, kernels.c.target == target.name
+    )
+    for sha256, text in connection.execute(singly.add_columns(kernels.c.kernel_json)):
+        if shape_key(Kernel.model_validate_json(text).problem) == shape:
+            found.add(sha256)
+    return sorted(found.union(connection.scalars(withdrawn.where(withdrawals.c.whole_binary).distinct())))
 
 
 def report(connection: Connection, hashes: Sequence[str]) -> BinaryReport:

@@ -40,6 +40,7 @@ class Setup(Record):
     problem: Problem
     guess_us: float
     cache: Path
+    timed: bool = True
 
 
 class _Session:
@@ -47,8 +48,9 @@ class _Session:
         assert setup.station
         self.device = _open(setup.station)
         self.verifier = Verifier(setup.problem, self.device)
-        operands, l2_bytes = random_values(setup.problem), setup.station.target.l2_bytes
-        self.stopwatch = Stopwatch(setup.problem, operands, self.device, l2_bytes, setup.guess_us)
+        if setup.timed:
+            operands, l2_bytes = random_values(setup.problem), setup.station.target.l2_bytes
+            self.stopwatch = Stopwatch(setup.problem, operands, self.device, l2_bytes, setup.guess_us)
 
     @functools.cached_property
     def vendor_kernels(self) -> Sequence[Launcher]:
@@ -77,14 +79,21 @@ def release() -> None:
 
 
 def verify(setup: Setup, program: Program, schedule: Schedule) -> list[Checked]:
-    device: Device
-    if setup.station:
-        device, verifier = _session(setup).device, _session(setup).verifier
-    else:
-        device = Emulator(setup.cache, setup.architecture)
-        verifier = Verifier(reduced(setup.problem, schedule), device)
+    device, verifier = _verifier(setup, schedule)
     kernel = device.load(program)
     return [*verifier.verify(kernel), Verifier(ragged(setup.problem, schedule), device).screen(kernel)]
+
+
+def screen(setup: Setup, program: Program, schedule: Schedule) -> Checked:
+    device, verifier = _verifier(setup, schedule)
+    return verifier.screen(device.load(program))
+
+
+def _verifier(setup: Setup, schedule: Schedule) -> tuple[Device, Verifier]:
+    if setup.station:
+        return _session(setup).device, _session(setup).verifier
+    device = Emulator(setup.cache, setup.architecture)
+    return device, Verifier(reduced(setup.problem, schedule), device)
 
 
 def measure(setup: Setup, program: Program, best_us: float | None) -> Timing:

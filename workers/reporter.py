@@ -89,7 +89,12 @@ class Reporter:
         latest = list({trial.number: trial for trial in batch}.values())
         digests = Digests.of(ending.winner) if ending and ending.winner else None
         report = Report(
-            epoch=self._lease.epoch, trials=latest, planned_trials=self._planned_trials, ending=ending, digests=digests
+            epoch=self._lease.epoch,
+            trials=latest,
+            planned_trials=self._planned_trials,
+            ending=ending,
+            digests=digests,
+            covering_digests=[Digests.of(winner) for winner in ending.winners] if ending and ending.covering else [],
         )
         path = f"/v1/tasks/{self._lease.task_id}/reports"
         self._cancelled = self._connection.ask(Receipt, "POST", path, report).cancelled

@@ -3,56 +3,26 @@
 import math
 import time
 from collections import deque
-from collections.abc import Callable
-from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import Protocol
 
-from tiletune.client.settings import Settings
 from tiletune.client.wire import MAX_TRIALS, Evidence, Finding, Outcome, Trial
 from tiletune.client.worker_wire import Ending, Lease, Rival, Winner
-from tiletune.kernels.binary import Binary
-from tiletune.kernels.compilers import compiler_for
-from tiletune.kernels.errors import Refusal
 from tiletune.kernels.plan import Program
-from tiletune.kernels.problem import Problem
-from tiletune.kernels.schedule import Schedule
-from tiletune.kernels.space import generate
 from tiletune.kernels.support import legal_schedules
-from tiletune.kernels.targets import Pool
 from tiletune.kernels.verification import Checked
 from tiletune.runtime.timing import Timing
 from tiletune.search.study import Proposal, Search
 from tiletune.workers import on_device
 from tiletune.workers.bench import Bench
-from tiletune.workers.compile_pool import CompilePool
-from tiletune.workers.on_device import Setup, Station
-from tiletune.workers.sandbox import Failure, Sandbox
+from tiletune.workers.equipment import Equipment, Programs, Progress
+from tiletune.workers.on_device import Setup
+from tiletune.workers.sandbox import Failure
 
 MEASURED_TRIALS, EMULATED_TRIALS = 48, 3
 _FINALISTS = 4
 _RACE_S, _RACE_BUDGET_SHARE = 1.0, 0.1
 _MAX_TRIALS_WHILE_PRUNING = 32
 _TRIALS_PAST_BUDGET = 3  # at most, and only while there is no kernel to return
-
-
-class Progress(Protocol):
-    """Where a task's trials go, and where it hears that it should stop."""
-
-    def plan(self, trials: int | None) -> None: ...
-    def record(self, trial: Trial) -> None: ...
-    def should_stop(self) -> bool: ...
-
-
-@dataclass(frozen=True)
-class Equipment:
-    """What a worker keeps from one task to the next."""
-
-    settings: Settings
-    station: Station | None
-    compilers: CompilePool
-    sandbox: Sandbox
-    generate: Callable[[Problem, Schedule], Program] = generate
 
 
 @dataclass(frozen=True)
@@ -69,7 +39,6 @@ class Tuning:
         self._deadline = time.monotonic() + (lease.budget_s or math.inf)
         self._lease, self._equipment, self._progress, self._incumbent = lease, equipment, progress, incumbent
         self._measures = equipment.station is not None
-        compiler_for(lease.target.architecture).version(lease.target.architecture)  # says at once what is missing
         table = legal_schedules(lease.problem, lease.target, lease.intrinsic, lease.schedule)
         self._search = Search(lease.problem, lease.target, table, lease.sampler, lease.warm_starts, seed=lease.epoch)
         self._trials = list(lease.earlier_trials)
@@ -77,8 +46,9 @@ class Tuning:
             self._search.replay(trial.schedule, _score(trial))
 
         until_budget = self._measures and lease.budget_s and not lease.trials
-        default = MAX_TRIALS if until_budget else MEASURED_TRIALS if self._measures else EMULATED_TRIALS
-        self._limit = min(lease.trials or default, len(table))
+        emulated = EMULATED_TRIALS + (len(self._trials) if lease.budget_s else 0)  # a budget asks for more search
+        default = MAX_TRIALS if until_budget else MEASURED_TRIALS if self._measures else min(emulated, MAX_TRIALS)
+        self._limit = max(min(lease.trials or default, len(table)), len(self._trials))
         progress.plan(None if until_budget else self._limit)
         setup = Setup(
             station=equipment.station,
@@ -88,7 +58,7 @@ class Tuning:
             cache=equipment.settings.cache,
         )
         self._bench = Bench(equipment.sandbox, setup, equipment.settings.trial_timeout_s)
-        self._compiles: dict[str, Future[Binary]] = {}  # by source
+        self._programs = Programs(lease.problem, lease.target, equipment)
         self._verified: dict[int, list[Checked]] = {}  # by trial number
         self._vendor_rank: int | None = None
         self._notes: list[str] = []
@@ -100,8 +70,7 @@ class Tuning:
             self._explore()
             winner = self._conclude()
         finally:
-            for future in self._compiles.values():
-                future.cancel()
+            self._programs.cancel()
             self._bench.release()
         if winner is None and (failed := [trial for trial in self._trials if trial.reason]):
             self._notes.append(
@@ -116,7 +85,7 @@ class Tuning:
             while len(compiling) <= self._equipment.compilers.size and len(self._trials) + len(compiling) < self._limit:
                 if (proposal := self._search.ask()) is None:
                     break
-                self._compile(self._generate(proposal.schedule))
+                self._programs.start(proposal.schedule)
                 compiling.append(proposal)
             # Time is kept back for this trial, the final race, and verifying the race's winner.
             late = time.monotonic() + trial_s + self._race_s + self._verify_s > self._deadline
@@ -139,7 +108,7 @@ class Tuning:
     def _try(self, proposal: Proposal) -> Trial:
         trial = Trial(number=len(self._trials), outcome=Outcome.PASSED, **proposal._asdict())
         try:
-            program = self._program(trial.schedule)
+            program = self._programs.built(trial.schedule)
             if self._measures:
                 best_us = min((t.time_us for t in self._ranking() if t.time_us), default=None)
                 trial = trial.model_copy(
@@ -157,7 +126,7 @@ class Tuning:
         if trial.number not in self._verified:
             started = time.monotonic()
             try:
-                checks = self._bench.run(on_device.verify, self._program(trial.schedule), trial.schedule)
+                checks = self._bench.run(on_device.verify, self._programs.built(trial.schedule), trial.schedule)
             except Failure as failure:
                 self._trials[trial.number] = _failed(trial, failure)
                 self._progress.record(self._trials[trial.number])
@@ -195,7 +164,9 @@ class Tuning:
 
     def _race(self, finalists: list[Trial]) -> _Race:
         try:
-            programs = [self._program(trial.schedule) for trial in finalists] + [p for p in [self._incumbent] if p]
+            programs = [self._programs.built(trial.schedule) for trial in finalists] + [
+                p for p in [self._incumbent] if p
+            ]
             timings = self._bench.run(
                 on_device.race, programs, self._vendor_rank, self._race_s, _score(finalists[0]) or 1
             )
@@ -209,7 +180,7 @@ class Tuning:
         )
 
     def _winner(self, trial: Trial, race: _Race) -> Winner:
-        program, timing = self._program(trial.schedule), race.timings.get(trial.number)
+        program, timing = self._programs.built(trial.schedule), race.timings.get(trial.number)
         finding = Finding(
             schedule=trial.schedule,
             evidence=Evidence.MEASURED if self._measures else Evidence.EMULATED,
@@ -221,7 +192,7 @@ class Tuning:
             driver=self._equipment.station and self._equipment.station.driver,
             checks=self._verified[trial.number],
             plan=program.plan,
-            build=self._compile(program).result().build,
+            build=self._programs.build_of(trial.schedule),
         )
         rival = None
         if self._measures and self._lease.incumbent:
@@ -232,31 +203,6 @@ class Tuning:
     def _ranking(self) -> list[Trial]:
         passed = [trial for trial in self._trials if trial.outcome == Outcome.PASSED]
         return sorted(passed, key=lambda trial: trial.time_us or trial.estimate_us)
-
-    def _generate(self, schedule: Schedule) -> Program:
-        return self._equipment.generate(self._lease.problem, schedule)
-
-    def _compile(self, program: Program) -> Future[Binary]:
-        if program.source not in self._compiles:
-            self._compiles[program.source] = self._equipment.compilers.submit(
-                program.source, self._lease.target.architecture
-            )
-        return self._compiles[program.source]
-
-    def _program(self, schedule: Schedule) -> Program:
-        program = self._generate(schedule)
-        try:
-            program.plan.check_limits(self._lease.problem, self._lease.target)
-        except Refusal as refusal:
-            raise Failure(Outcome.OVER_LIMITS, refusal.reason) from None
-        binary, target = self._compile(program).result(), self._lease.target
-        if binary.build.static_shared_bytes > target.shared_bytes:
-            raise Failure(Outcome.OVER_LIMITS, f"declares {binary.build.static_shared_bytes} bytes of shared memory")
-        # On AMD a spill goes to memory that the runtime must first set up, and such a kernel never wins.
-        if target.pool == Pool.ROCM and binary.build.spill_bytes:
-            reason = f"spills {binary.build.spill_bytes} bytes a lane, with {binary.build.registers} registers"
-            raise Failure(Outcome.OVER_LIMITS, reason)
-        return program.model_copy(update={"binary": binary.code})
 
 
 def _score(trial: Trial) -> float | None:

@@ -23,10 +23,12 @@ from tiletune.client.settings import Settings
 from tiletune.client.worker_wire import VERSION_HEADER, Claim, Ending, Lease, Presence, Welcome
 from tiletune.kernels.errors import TiletuneError
 from tiletune.workers.compile_pool import CompilePool
+from tiletune.workers.equipment import Equipment
+from tiletune.workers.range_tuning import RangeTuning
 from tiletune.workers.reporter import Reporter, patiently
 from tiletune.workers.sandbox import Sandbox
 from tiletune.workers.stations import Post, check_tools, gpu_lock
-from tiletune.workers.tuning import Equipment, Tuning
+from tiletune.workers.tuning import Tuning
 
 _FAREWELL_S = 3  # after that it leaves anyway, and its lease expires
 
@@ -154,7 +156,7 @@ class Worker:
         if time.monotonic() < self._leave_at:
             try:
                 reporter.finish(ending)
-                log.info("tuned" if ending.winner else "found no kernel", extra=facts | {"reason": ending.message})
+                log.info("tuned" if ending.winners else "found no kernel", extra=facts | {"reason": ending.message})
             except TiletuneError as error:
                 level = logging.WARNING if isinstance(error, Conflict) else logging.ERROR
                 log.log(level, "the result was not accepted", extra=facts | {"reason": str(error)})
@@ -164,4 +166,6 @@ class Worker:
         station, rival = self._equipment.station, lease.incumbent
         incumbent = patiently(lambda: self._client.program(rival)) if station and rival else None
         with gpu_lock(station) if station else contextlib.nullcontext():
+            if lease.m_range:
+                return RangeTuning(lease, self._equipment, reporter).run()
             return Tuning(lease, self._equipment, reporter, incumbent).run()

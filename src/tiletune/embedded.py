@@ -150,3 +150,15 @@ def service_for(request: JobRequest, settings: Settings) -> Iterator[tuple[str, 
                     raise TiletuneError(f"the worker did not start within {_START_S} s")
                 time.sleep(_POLL_S)
             yield service.url, target
+
+
+@contextlib.contextmanager
+def stored_data(settings: Settings) -> Iterator[Client]:
+    """A private service with no workers, for reading what is in the home folder."""
+    with tempfile.TemporaryDirectory(prefix="tiletune-broker-") as broker:
+        settings = settings.model_copy(update={"broker": broker, "require_token": False})
+        with (
+            LocalService(settings, "127.0.0.1", 0, [], own_jobs_only=True) as service,
+            Client(service.url, anonymous=True) as client,
+        ):
+            yield client

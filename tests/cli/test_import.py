@@ -49,5 +49,9 @@ def test_bad_input_exits_2(file, home, no_gpu, arguments, message):
 def test_tuning_a_file_covers_its_values_of_m(file, service):
     result = run("tune", "--from", file, "--m", "3..9,24", "--trials", "1", "--server", service.url, "--json")
     assert result.returncode == 0, result.stderr
-    assert [kernel["problem"]["m"] for kernel in json.loads(result.stdout)["results"]] == [3, 4, 8, 9, 24]
+    job = json.loads(result.stdout)
+    (task,), (table,) = job["tasks"], job["tables"]
+    assert (task["m_range"], task["count"], table["m_range"]) == ("3..9,24", 2, "3..9,24")
+    assert [point["m"] for point in table["points"]] == [3, 4, 5, 6, 7, 8, 9, 24]
+    assert {kernel["id"] for kernel in job["results"]} == {span["kernel_id"] for span in table["spans"]}
     assert ":3: skipped" in result.stderr

@@ -1,6 +1,7 @@
 """An API process and scripted workers, any of which a test may kill."""
 
 import contextlib
+import itertools
 import json
 import os
 import subprocess
@@ -16,6 +17,7 @@ from tiletune.client.api import Client
 
 ROOT = Path(__file__).parents[2]
 LEASE_S, TRIALS, HELD_AT = 3, 6, 3
+_UNTUNED_K = itertools.count(PROBLEM.k)  # a problem that was tuned before would be answered at once
 
 
 class Api(Server):
@@ -85,7 +87,9 @@ class Rig:
         self.gate.write_text(str(trials))
 
     def submit(self, *sizes, **options):
-        return self.client.submit(*(PROBLEM.resized(m=m) for m in sizes or [8]), trials=TRIALS, **options).id
+        return self.client.submit(
+            *(PROBLEM.resized(m=m, k=next(_UNTUNED_K)) for m in sizes or [8]), trials=TRIALS, **options
+        ).id
 
     def hold_a_job(self, *sizes):
         """Returns once its first problem is half done, and stays so until `allow`."""

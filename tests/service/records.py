@@ -2,8 +2,8 @@
 
 import functools
 
-from tiletune.client.wire import Finding, Trial
-from tiletune.client.worker_wire import Digests, Ending, Report, Winner
+from tiletune.client.wire import Finding, Point, Span, TableFinding, Trial
+from tiletune.client.worker_wire import Covering, Digests, Ending, Report, Winner
 from tiletune.kernels.binary import Build
 from tiletune.kernels.problem import Problem
 from tiletune.kernels.space import generate
@@ -41,3 +41,22 @@ def winner(time_us=None, estimate_us=1, rival=None, row=0, binary=b"binary", **f
 
 def ended(epoch, winner):
     return Report(epoch=epoch, ending=Ending(winner=winner), digests=Digests.of(winner))
+
+
+def covering(*ranges, timed=True, complete=True, multiples=()):
+    """A kernel for each range, tuned at its last M and checked at its first. Each takes M microseconds."""
+    multiples = dict(enumerate(multiples))
+    spans = [Span(m=m, m_multiple_of=multiples.get(i, 1), kernel_id=i) for i, m in enumerate(ranges)]
+    winners, points = [], []
+    for index, span in enumerate(spans):
+        first, last = span.m.smallest, span.m.largest
+        found = winner(last if timed else None, row=index, binary=f"binary {index}".encode())
+        winners.append(found.model_copy(update={"m": last}))
+        time_us = first if timed else None
+        points.append(Point(m=first, kernel_id=index, tuned=False, estimate_us=1, time_us=time_us, excess=0))
+    return Covering(winners=winners, table=TableFinding(spans=spans, points=points, complete=complete), depth=12)
+
+
+def covered(epoch, covering):
+    digests = [Digests.of(winner) for winner in covering.winners]
+    return Report(epoch=epoch, ending=Ending(covering=covering), covering_digests=digests)

@@ -11,7 +11,7 @@ from alembic.operations import Operations
 from sqlalchemy import insert, select, update
 from sqlalchemy.exc import IntegrityError
 
-from tests.service.records import H100, PROBLEM, ended, trial, winner
+from tests.service.records import H100, PROBLEM, covered, covering, ended, trial, winner
 from tests.service.storing import join, store, submit
 from tests.services import run
 from tiletune.client.catalogue_wire import WithdrawalRequest
@@ -123,10 +123,11 @@ def test_large_numbers_time_zones_and_odd_text_come_back(db):
 
 def fill(database):
     with database.writing() as connection:
-        submit(connection, PROBLEM, PROBLEM.resized(m=8))
+        submit(connection, PROBLEM, dict(PROBLEM) | {"m": "1..8"})
         join(connection, "worker", H100)
         leases.accept(connection, 1, Report(epoch=leases.grant(connection, 1, "worker", 60), trials=[trial(0)]), 60)
         leases.accept(connection, 1, ended(1, winner(time_us=0.1 + 0.2, binary=bytes(range(256)))), 60)
+        leases.accept(connection, 2, covered(leases.grant(connection, 2, "worker", 60), covering("1..8")), 60)
         withdrawing.withdraw(connection, store(connection, PROBLEM.resized(m=9)), WithdrawalRequest(reason="é\n"), "me")
         tokens.create(connection, "ci", Role.READ)
 
@@ -143,14 +144,14 @@ def test_a_database_moves_to_postgresql_and_back_whole(home, tmp_path, postgres)
     assert all(contents(source).values())
     assert run("db", "export", file).returncode == 0
     assert file.stat().st_mode & 0o077 == 0
-    assert "1 jobs, 1 trials, 2 kernels, 1 tokens" in run("db", "import", file, "--database", url).stdout
+    assert "1 jobs, 1 trials, 3 kernels, 1 tokens" in run("db", "import", file, "--database", url).stdout
     moved, back = Database(url), Database(tmp_path / "back.db")
     archive.export(moved, file)
     archive.restore(back, file)
     assert contents(source) == contents(moved) == contents(back)
     with moved.writing() as connection:  # new rows do not collide with the imported ones
         submit(connection)
-        assert store(connection, PROBLEM.resized(m=10)) == 3
+        assert store(connection, PROBLEM.resized(m=10)) == 4
 
 
 def test_an_export_replaces_nothing_and_invents_nothing(tmp_path):

@@ -48,7 +48,7 @@ def test_a_worker_without_the_token_is_told_where_it_is(service):
 
 def test_a_worker_that_cannot_write_fails_its_task_and_a_killed_service_leaves_no_process(home, tmp_path):
     with running_service(home, TILETUNE_CACHE=str(tmp_path / "empty")) as service, Client(service.url) as client:
-        (worker,) = psutil.Process(service.process.pid).children()
+        (worker,) = (child for child in psutil.Process(service.process.pid).children() if "cuda" in child.cmdline())
         assert client.tune(PROBLEM, trials=1).state == "succeeded"
         for process in worker, *worker.children():
             process.rlimit(psutil.RLIMIT_FSIZE, (0, 0))  # as on a full disk, every write fails

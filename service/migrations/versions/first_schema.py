@@ -38,6 +38,8 @@ def upgrade() -> None:
         sa.Column("failed_tasks", sa.Integer(), nullable=False),
         sa.Column("cancelled_tasks", sa.Integer(), nullable=False),
         sa.Column("settled_trials", sa.Integer(), nullable=False),
+        sa.Column("deadline", sa.Double(), nullable=True),
+        sa.Column("idle_since", sa.Double(), nullable=True),
         sa.Column("created_at", sa.Double(), nullable=False),
         sa.Column("finished_at", sa.Double(), nullable=True),
         sa.PrimaryKeyConstraint("id"),
@@ -87,6 +89,20 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_table(
+        "dispatch_tables",
+        sa.Column("id", ID, autoincrement=False, nullable=False),
+        sa.Column("shape_key", sa.String(), nullable=False),
+        sa.Column("pool", sa.String(), nullable=False),
+        sa.Column("target", sa.String(), nullable=False),
+        sa.Column("dtype", sa.String(), nullable=False),
+        sa.Column("n", sa.Integer(), nullable=False),
+        sa.Column("k", sa.Integer(), nullable=False),
+        sa.Column("pinned", sa.Boolean(), nullable=False),
+        sa.Column("table_json", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index("ix_dispatch_tables_shape_key", "dispatch_tables", ["shape_key"])
+    op.create_table(
         "kernels",
         sa.Column("id", ID, autoincrement=False, nullable=False),
         sa.Column("problem_key", sa.String(), nullable=False),
@@ -96,13 +112,16 @@ def upgrade() -> None:
         sa.Column("binary_sha256", sa.String(), nullable=False),
         sa.Column("source_sha256", sa.String(), nullable=False),
         sa.Column("withdrawal_id", ID, nullable=True),
+        sa.Column("table_id", ID, nullable=True),
         sa.Column("kernel_json", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(["table_id"], ["dispatch_tables.id"]),
         sa.ForeignKeyConstraint(["binary_sha256"], ["artifacts.sha256"]),
         sa.ForeignKeyConstraint(["source_sha256"], ["artifacts.sha256"]),
         sa.ForeignKeyConstraint(["withdrawal_id"], ["withdrawals.id"]),
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_index("ix_kernels_binary", "kernels", ["binary_sha256", "withdrawal_id"])
+    op.create_index("ix_kernels_table_id", "kernels", ["table_id"])
     op.create_index("ix_kernels_withdrawal_id", "kernels", ["withdrawal_id"])
     op.create_table(
         "best",
@@ -169,6 +188,12 @@ def upgrade() -> None:
         sa.Column("id", ID, autoincrement=False, nullable=False),
         sa.Column("job_id", sa.String(), nullable=False),
         sa.Column("problem_json", sa.Text(), nullable=False),
+        sa.Column("m_range", sa.Text(), nullable=True),
+        sa.Column("calls", sa.BigInteger(), nullable=False),
+        sa.Column("weight", sa.Double(), nullable=False),
+        sa.Column("ends_at", sa.Double(), nullable=True),
+        sa.Column("search_key", sa.String(), nullable=True),
+        sa.Column("depth", sa.Integer(), nullable=True),
         sa.Column("state", sa.String(), nullable=False),
         sa.Column("epoch", sa.Integer(), nullable=False),
         sa.Column("expiries", sa.Integer(), nullable=False),
@@ -181,13 +206,16 @@ def upgrade() -> None:
         sa.Column("failed_trials", sa.Integer(), nullable=False),
         sa.Column("best_time_us", sa.Double(), nullable=True),
         sa.Column("kernel_id", ID, nullable=True),
+        sa.Column("table_id", ID, nullable=True),
         sa.Column("message", sa.Text(), nullable=True),
         sa.Column("finished_at", sa.Double(), nullable=True),
         sa.ForeignKeyConstraint(["job_id"], ["jobs.id"]),
+        sa.ForeignKeyConstraint(["table_id"], ["dispatch_tables.id"]),
         sa.ForeignKeyConstraint(["kernel_id"], ["kernels.id"]),
         sa.PrimaryKeyConstraint("id"),
     )
-    op.create_index("ix_tasks_state", "tasks", ["state", "job_id", "id"])
+    op.create_index("ix_tasks_search_key", "tasks", ["search_key"])
+    op.create_index("ix_tasks_state", "tasks", ["state", "job_id", "weight", "id"])
     op.create_table(
         "trials",
         sa.Column("task_id", ID, nullable=False),

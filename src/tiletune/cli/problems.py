@@ -9,6 +9,7 @@ import click
 from tiletune.cli import preview
 from tiletune.client.importers import MAX_FILE_BYTES, ImportOptions, import_bytes, import_path
 from tiletune.client.importers.collector import as_tf32
+from tiletune.client.wire import MAX_PROBLEMS
 from tiletune.client.workload import Entry, Workload, merged
 from tiletune.kernels.errors import Refusal
 
@@ -37,7 +38,9 @@ def take_entries(options: dict[str, Any]) -> list[Entry]:
         workload = read_file(path, reading)
         preview.remarks(workload, path)
         entries += usable(workload, path)
-    return merged(entries)
+    if len(entries := merged(entries)) > MAX_PROBLEMS:
+        raise Refusal("problems", f"these are {len(entries):,}, and the limit is {MAX_PROBLEMS:,}. Take them in parts")
+    return entries
 
 
 def usable(workload: Workload, path: str) -> tuple[Entry, ...]:

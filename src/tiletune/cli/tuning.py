@@ -11,15 +11,14 @@ from tiletune.cli import display
 from tiletune.cli.problems import take_entries
 from tiletune.client.api import Client
 from tiletune.client.settings import Settings
-from tiletune.client.wire import MAX_PROBLEMS, Job, JobRequest, State
+from tiletune.client.wire import Job, JobRequest, State
 from tiletune.client.workload import Entry
 from tiletune.kernels.errors import Refusal
-from tiletune.kernels.problem import Problem
 
 
 def tune(server: str | None, as_json: bool, **options: Any) -> bool:
     """Returns whether the job succeeded."""
-    problems = _problems(take_entries(options))
+    problems = take_entries(options)
     request = JobRequest(problems=problems, **options)
     with contextlib.ExitStack() as exits:
         with _naming(problems):
@@ -28,7 +27,7 @@ def tune(server: str | None, as_json: bool, **options: Any) -> bool:
 
                 url, target = exits.enter_context(service_for(request, Settings()))
                 request = request.model_copy(update={"target": target.name})
-            client = exits.enter_context(Client(server or url))
+            client = exits.enter_context(Client(server or url, server and Settings().token_for(server)))
             job = client.submit(*request.problems, **request.model_dump(exclude={"problems"}))
         job = _follow(client, job)
         if as_json:
@@ -37,25 +36,12 @@ def tune(server: str | None, as_json: bool, **options: Any) -> bool:
             display.results(job, server)
     for task in job.tasks:
         if task.message:
-            click.echo(f"tiletune: {task.problem}: {task.message}", err=True)
+            click.echo(f"tiletune: {task.entry}: {task.message}", err=True)
     return job.state == State.SUCCEEDED
 
 
-def _problems(entries: Sequence[Entry]) -> list[Problem]:
-    """A problem for each listed M, and for the ends of each range and the powers of two between them."""
-    problems = dict.fromkeys(
-        entry.problem.resized(m=m)
-        for entry in entries
-        for first, last in entry.m_values.spans
-        for m in (first, *(1 << bits for bits in range(first.bit_length(), last.bit_length())), last)
-    )
-    if len(problems) > MAX_PROBLEMS:
-        raise Refusal("problems", f"these are {len(problems):,}, and a job takes {MAX_PROBLEMS:,}. Tune them in parts")
-    return list(problems)
-
-
 @contextlib.contextmanager
-def _naming(problems: Sequence[Problem]) -> Iterator[None]:
+def _naming(problems: Sequence[Entry]) -> Iterator[None]:
     """A refusal gives a problem's index, which means nothing to someone who named a file."""
     try:
         yield
