@@ -22,7 +22,7 @@ from tiletune.kernels.targets import Pool
 from tiletune.runtime.device import ALIGNMENT_BYTES
 from tiletune.runtime.gpu.device import PLATFORMS
 
-_MAX_ROUTES, _MAX_REASONS = 1 << 14, 1000
+_MAX_ROUTES, _MAX_REASONS = 4096, 1000  # a route takes about 16 KB
 _MAX_INTEGER_COEFFICIENT = 1 << 24  # alpha and beta travel as f32
 _ABSENT = 0, None
 
@@ -46,7 +46,7 @@ class _Route:
     count: _Count = None  # type: ignore[assignment]  # this and the rest are set unless it is a miss
     launch: Launch = None  # type: ignore[assignment]
     allocate: Allocate = None  # type: ignore[assignment]
-    extents: tuple[int, ...] = ()  # of the six arrays, in bytes
+    clearances: tuple[tuple[int, int, int], ...] = ()  # each input, and between which offsets from it `out` overlaps
 
 
 class Kernels:
@@ -152,10 +152,11 @@ class Kernels:
             bias_at, bias_look = _ABSENT if bias is None else look(bias)
             a_scale_at, a_scale_look = _ABSENT if a_scale is None else look(a_scale)
             b_scale_at, b_scale_look = _ABSENT if b_scale is None else look(b_scale)
-            key = a_look, b_look, out_look, bias_look, a_scale_look, b_scale_look, activation, out_dtype, alpha != 1, beta != 0  # fmt: skip  # noqa: E501
-            route = self._routes[key]
-        except (KeyError, AttributeError, RuntimeError, TypeError):  # a new call, or one with a strange argument
-            route = None
+            epilogue = bias_look, a_scale_look, b_scale_look, activation, alpha != 1, beta != 0
+            key = a_look, b_look, out_look, out_dtype, epilogue
+            route = self._routes.get(key)
+        except (AttributeError, RuntimeError, TypeError):  # an argument is no plain array, or no name
+            key = route = None
         if route is None:
             route = self._route(key, framework, arrays, activation, alpha != 1, beta != 0, out_dtype)
         if (alpha != 1 or beta) and route.out_dtype == "int32":
@@ -165,11 +166,11 @@ class Kernels:
         if out is None:
             out, out_at = route.allocate()
         else:
-            for name, start, size in zip(ARRAYS, (a_at, b_at, 0, bias_at, a_scale_at, b_scale_at), route.extents):  # noqa: B905
-                if start and start < out_at + route.extents[2] and out_at < start + size:
-                    return self._miss(
-                        route, Miss("out", f"overlaps {name}"), framework, arrays, activation, alpha, beta
-                    )
+            starts = a_at, b_at, out_at, bias_at, a_scale_at, b_scale_at
+            for slot, before, after in route.clearances:
+                if before < out_at - starts[slot] < after:
+                    miss = Miss("out", f"overlaps {ARRAYS[slot]}")
+                    return self._miss(route, miss, framework, arrays, activation, alpha, beta)
             framework.mark_written(out)
         route.launch(a_at, b_at, out_at, bias_at, a_scale_at, b_scale_at, alpha, beta)
         route.count.calls += 1
@@ -230,7 +231,9 @@ class Kernels:
                 raise Miss("a", "is not a plain dense array")
             route.launch, route.count = placement.launcher(tuned, call, framework), self._counts[tuned]
             route.allocate = framework.allocator(gpu[1] if gpu else None, request.shape, route.out_dtype)
-            route.extents = tuple(extent_bytes(matrix, call.batch) for matrix in call.matrices.values())
+            extents = [extent_bytes(matrix, call.batch) for matrix in call.matrices.values()]
+            inputs = (slot for slot, name in enumerate(ARRAYS) if name != "out" and name in request.views)
+            route.clearances = tuple((slot, -extent_bytes(call.c, call.batch), extents[slot]) for slot in inputs)
         except Miss as miss:
             route.miss = Miss(miss.field, miss.reason)  # without the traceback, which holds the caller's arrays
         if lasts:

@@ -144,9 +144,11 @@ BY_TYPE: dict[type, Framework] = {np.ndarray: Framework()}
 def framework_of(name: str, array: Any) -> Framework:
     """A library is imported only once the caller has."""
     for base in type(array).__mro__:
-        if base not in BY_TYPE and (base.__module__, base.__name__) == ("torch", "Tensor"):
-            import tiletune.client.tensors  # noqa: F401  (adds itself)
-        elif base not in BY_TYPE and (base.__module__, base.__name__) == ("cupy", "ndarray"):
+        if (base.__module__, base.__name__) == ("torch", "Tensor"):
+            from tiletune.client.tensors import PYTORCH
+
+            return PYTORCH
+        if base not in BY_TYPE and (base.__module__, base.__name__) == ("cupy", "ndarray"):
             BY_TYPE[base] = CuPy()
         if base in BY_TYPE:
             return BY_TYPE[base]

@@ -23,6 +23,13 @@ _is_compiling, _is_grad_enabled = torch.compiler.is_compiling, torch.is_grad_ena
 _dispatch_modes, _is_tracing = torch._C._len_torch_dispatch_stack, torch._C._is_tracing
 
 
+def _needs_gradients(arrays: Arrays) -> bool:
+    for array in arrays:  # a generator would cost more than the rest of this check
+        if array is not None and getattr(array, "requires_grad", False):
+            return bool(_is_grad_enabled())
+    return False
+
+
 class PyTorch(Framework):
     name = "PyTorch"
     xp = torch
@@ -52,11 +59,7 @@ class PyTorch(Framework):
     def is_watched(self, arrays: Arrays) -> bool:
         if _is_compiling() or _dispatch_modes() or _is_tracing() or forward_ad._current_level >= 0:
             return True
-        if _is_grad_enabled():
-            for array in arrays:
-                if array is not None and getattr(array, "requires_grad", False):
-                    return True
-        return False
+        return bool(_is_grad_enabled() and _needs_gradients(arrays))
 
     def call_watched(self, kernels: Kernels, arrays: Arrays, *options: Any) -> Any:
         (a, b, out, bias, a_scale, b_scale), (activation, alpha, beta, out_dtype) = arrays, options
@@ -75,7 +78,12 @@ class PyTorch(Framework):
             result = fallback.compute(self, arrays, activation, alpha, beta, name)
         else:
             old = out.clone() if beta and out is not None else None
-            result = torch.ops.tiletune.matmul.default(
+            # torch.compile traces again if gradients are ever wanted. An exported graph has no such second chance.
+            guarded = torch.compiler.is_dynamo_compiling() and not torch.compiler.is_exporting()
+            operator = (
+                torch.ops.tiletune.inference if guarded and not _needs_gradients(arrays) else torch.ops.tiletune.matmul
+            )
+            result = operator.default(
                 a, b, old, bias, a_scale, b_scale, activation, float(alpha), float(beta), out_dtype, kernels.handle
             )
         if out is not None and out.shape != result.shape:
@@ -126,11 +134,11 @@ PYTORCH = PyTorch()
 BY_TYPE.update(dict.fromkeys(_PLAIN, PYTORCH))
 
 # The kernel is chosen inside the operator, from the sizes of each run, so a compiled graph holds no trace of M.
-torch.library.define(
-    "tiletune::matmul",
+# `inference` is `matmul` without derivatives, whose Python wrapper takes longer than the call itself.
+_OPERATORS = "tiletune::matmul", "tiletune::inference"
+_SCHEMA = (
     "(Tensor a, Tensor b, Tensor? old, Tensor? bias, Tensor? a_scale, Tensor? b_scale, str? activation, "
-    "float alpha, float beta, ScalarType? out_dtype, str kernels) -> Tensor",
-    tags=(torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides),
+    "float alpha, float beta, ScalarType? out_dtype, str kernels) -> Tensor"
 )
 
 
@@ -200,6 +208,8 @@ def _gradients(ctx: Any, gradient: Any) -> tuple[Any, ...]:
     return tuple(map(found.get, range(len(wanted))))
 
 
-torch.library.impl("tiletune::matmul", "default", _run)
-torch.library.register_fake("tiletune::matmul", _fake)
-torch.library.register_autograd("tiletune::matmul", _gradients, setup_context=_remember)
+for _name in _OPERATORS:
+    torch.library.define(_name, _SCHEMA, tags=(torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides))
+    torch.library.impl(_name, "default", _run)
+    torch.library.register_fake(_name, _fake)
+torch.library.register_autograd(_OPERATORS[0], _gradients, setup_context=_remember)

@@ -147,5 +147,5 @@ def mover(
                 held.value = address
                 move_map(tensor_map, held)  # type: ignore[misc]
 
-    move.arguments = bound  # type: ignore[attr-defined]  # the launches point into their memory
+    move.memory = [arguments.packed.obj for arguments in bound]  # type: ignore[attr-defined]  # pointed into
     return move

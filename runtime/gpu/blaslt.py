@@ -185,6 +185,8 @@ def algorithms(pool: Pool, problem: Problem, stream: int) -> list[Algorithm]:
     """None where the library lacks the type or the epilogue."""
     if problem.dtype not in _DATA_TYPES or problem.activation not in _ACTIVATIONS:
         return []
+    if problem.scale == "row_column" and problem.batch > 1:  # it is not told that each matrix has its own scales
+        return []
 
     class Heuristic(ctypes.Structure):
         _fields_ = (

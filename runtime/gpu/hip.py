@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import struct
+from collections.abc import Callable
 from pathlib import Path
 
 from tiletune.kernels.errors import MissingTool
@@ -95,8 +96,13 @@ def prepare(function: int, plan: LaunchPlan, ordinal: int) -> int:
     return 1
 
 
+@functools.cache
+def _launch() -> Callable[..., int]:
+    return api().bare("launch")  # type: ignore[no-any-return]
+
+
 def launcher(function: int, arguments: Arguments) -> driver.Start:
     """The code object declares its own LDS, so the launch asks for none."""
     grid_and_block, stream = (arguments.blocks, 1, 1, arguments.launch.threads, 1, 1), ctypes.c_void_p()
     given = ctypes.c_void_p(function), *grid_and_block, 0, stream, arguments.pointers, None
-    return driver.Start(stream, functools.partial(api().bare("launch"), *given))
+    return driver.Start(stream, functools.partial(_launch(), *given))

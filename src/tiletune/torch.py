@@ -1,11 +1,11 @@
 """Runs a PyTorch model's Linear layers on tuned kernels."""
 
 import os
-import pkgutil
 from typing import Any, TypeVar
 
 import torch
 
+from tiletune.client.bundle import load
 from tiletune.client.calling import Kernels
 from tiletune.client.frameworks import Miss
 from tiletune.client.tensors import TRACED
@@ -50,7 +50,7 @@ def patch(model: Model, bundle: str | os.PathLike[str] | Kernels, strict: bool |
     if not layers:
         raise Refusal("model", "has no torch.nn.Linear layer to patch")
     if not isinstance(bundle, Kernels):
-        kernels = pkgutil.resolve_name("tiletune:load")(bundle, strict=bool(strict))
+        kernels = load(bundle, strict=bool(strict))
     elif strict in (None, bundle.strict):
         kernels = bundle
     else:

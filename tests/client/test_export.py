@@ -9,15 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.client.tuned import LINEAR, tuned, with_record
+from tests.client.tuned import LINEAR, tuned, with_record, write_bundle
 from tests.tools import missing, program
-from tiletune.client.bundle import Bundle, Manifest
-from tiletune.client.catalogue_wire import Coverage
 from tiletune.client.export import to_c
 from tiletune.client.export.tables import formulas
-from tiletune.client.lock import Lock
-from tiletune.client.wire import Span
-from tiletune.client.workload import Entry
 from tiletune.kernels.errors import Refusal
 from tiletune.kernels.formula import evaluate
 from tiletune.kernels.plan import Call, Need, Scalar, Workspace
@@ -146,13 +141,7 @@ def test_only_cuda_kernels_and_plain_names_are_exported():
 
 
 def test_the_command_writes_files_that_compile(table, compile_c, tmp_path):
-    kernels = [with_record(kernel, id=number) for number, kernel in enumerate(table, 1)]
-    records = [kernel.record for kernel in kernels]
-    spans = [[Span(m=record.problem.m, kernel_id=record.id)] for record in records]
-    lock = Lock.of([Entry(problem=record.problem) for record in records], Coverage(kernels=records, spans=spans))
-    contents = {kernel.record.binary_sha256: kernel.program.binary for kernel in kernels}
-    contents |= {kernel.record.source_sha256: kernel.program.source.encode() for kernel in kernels}
-    Bundle(Manifest(batch_invariant=False, lock=lock, kernels=records), contents).write(tmp_path / "bundle")
+    write_bundle(table, tmp_path / "bundle")
 
     def export(*options):
         command = sys.executable, "-m", "tiletune", "export", "--c", *options
@@ -165,7 +154,7 @@ def test_the_command_writes_files_that_compile(table, compile_c, tmp_path):
         '#include "engine/llama.h"\nauto c = llama_packed(LLAMA_N264_K2048_BF16_TRANS_B, 8);'
     )
     compile_c(tmp_path, "-c", "user.cpp", compiler="g++")
-    assert all(kernel.program.binary in (tmp_path / "llama.o").read_bytes() for kernel in kernels)
+    assert all(kernel.program.binary in (tmp_path / "llama.o").read_bytes() for kernel in table)
 
     (tmp_path / "tiletune.c").write_text("int mine;")
     assert (export().returncode, (tmp_path / "tiletune.c").read_text()) == (2, "int mine;")

@@ -11,7 +11,7 @@ from torch._dynamo.testing import CompileCounterWithBackend
 
 import tiletune
 import tiletune.torch
-from tests.client.tuned import tuned
+from tests.client.tuned import tuned, write_bundle
 from tiletune.kernels.problem import Problem
 
 UP = Problem(m=8, n=48, k=32, dtype="f16", trans_b=True, bias=True)
@@ -92,6 +92,12 @@ def test_a_patched_model_keeps_its_state_outputs_and_gradients(kernels):
     assert kernels.hits == 4
 
 
+def test_a_model_is_patched_from_a_folder(kernels, tmp_path):
+    model, x = tiletune.torch.patch(network(), write_bundle(kernels.tuned, tmp_path), strict=True), integers(3, 32)
+    assert_equal(model(x), network()(x))
+    assert (model[0].kernels.hits, model[0].kernels.strict) == (2, True)
+
+
 def test_a_patched_model_can_be_copied_and_saved(kernels):
     model, x, file = tiletune.torch.patch(network(), kernels), integers(3, 32), io.BytesIO()
     torch.save(model, file)
@@ -148,6 +154,18 @@ def test_one_compiled_graph_picks_a_kernel_for_each_m(kernels):
     assert (counter.frame_count, kernels.misses) == (1, 0)
 
 
+def test_a_graph_traced_without_gradients_can_still_give_them(kernels):
+    model, x = tiletune.torch.patch(network(), kernels), integers(4, 32, grad=True)
+    with torch.no_grad():
+        compiled = torch.compile(model, backend="aot_eager", fullgraph=True)
+        assert_equal(compiled(x), network()(x))
+        exported = torch.export.export(model, (x.detach(),)).module()
+    expected = gradients(stock := network(), stock, x)
+    assert_equal(gradients(compiled, model, x), expected)
+    assert_equal(gradients(exported, exported, x), expected)
+    assert (kernels.hits, kernels.misses) == (6, 0)
+
+
 def test_inductor_compiles_a_direct_call(kernels):
     @torch.compile(dynamic=True, fullgraph=True)
     def layer(x, w, b):
@@ -174,6 +192,7 @@ kernels = tiletune.Kernels([])
 kernels.matmul(numpy.ones((2, 2)), numpy.ones((2, 2)))
 assert "torch" not in sys.modules
 import torch
-assert kernels.matmul(torch.ones(2, 2), torch.ones(2, 2)).sum() == 8
+assert torch.compile(kernels.matmul, backend="eager", fullgraph=True)(torch.ones(2, 2), torch.ones(2, 2)).sum() == 8
+assert kernels.misses == 2
 """
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -8,9 +8,12 @@ import ml_dtypes
 import numpy as np
 
 from tests.programs import H100, compiled, pick
+from tiletune.client.bundle import Bundle, Manifest
+from tiletune.client.catalogue_wire import Coverage
+from tiletune.client.lock import Lock
 from tiletune.client.placements import Tuned
-from tiletune.client.wire import Kernel
-from tiletune.client.workload import MRange
+from tiletune.client.wire import Kernel, Span
+from tiletune.client.workload import Entry, MRange
 from tiletune.kernels.problem import Problem
 from tiletune.kernels.space import generate
 
@@ -42,6 +45,16 @@ def tuned(problem, family="", target=H100, serves=None, **factors):
 
 def with_record(kernel, **fields):
     return Tuned(kernel.record.model_copy(update=fields), kernel.program, kernel.serves)
+
+
+def write_bundle(kernels, folder):
+    records = [kernel.record.model_copy(update={"id": number}) for number, kernel in enumerate(kernels, 1)]
+    spans = [[Span(m=record.problem.m, kernel_id=record.id)] for record in records]
+    lock = Lock.of([Entry(problem=record.problem) for record in records], Coverage(kernels=records, spans=spans))
+    contents = {kernel.record.binary_sha256: kernel.program.binary for kernel in kernels}
+    contents |= {kernel.record.source_sha256: kernel.program.source.encode() for kernel in kernels}
+    Bundle(Manifest(batch_invariant=False, lock=lock, kernels=records), contents).write(folder)
+    return folder
 
 
 def integers(*shape, dtype=ml_dtypes.bfloat16):
