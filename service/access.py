@@ -4,10 +4,10 @@ import functools
 import ipaddress
 from collections.abc import Mapping
 from typing import Annotated, Any
-from urllib.parse import urlsplit
+from urllib.parse import urlencode, urlsplit
 
 from fastapi import APIRouter, Depends, HTTPException, Request, Response
-from fastapi.responses import JSONResponse
+from fastapi.responses import JSONResponse, RedirectResponse
 from fastapi.security import HTTPBearer
 from starlette.requests import HTTPConnection, cookie_parser
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -18,7 +18,9 @@ from tiletune.service.tokens import Holder, digest
 from tiletune.service.view import Viewer
 
 COOKIE = "tiletune_token"
-OPEN_PATHS = ("/healthz",)
+MAX_BODY_BYTES = 8 << 20
+SIGN_IN, STATIC = "/sign-in", "/static/"
+OPEN_PATHS = ("/healthz", SIGN_IN)  # and the scripts and style sheets under STATIC, which hold no data
 _LOCAL_USER = Holder(None, Role.SUBMIT)
 _ADVICE = "Set TILETUNE_TOKEN to one from `tiletune token create --role {role}`, run where the service runs"
 
@@ -35,10 +37,13 @@ class Gate:
             headers = dict(scope["headers"])
             try:
                 self._check_site(headers)
-                if scope["path"] not in OPEN_PATHS:
+                if scope["path"] not in OPEN_PATHS and not scope["path"].startswith(STATIC):
                     scope["holder"] = await self._identify(headers)
             except HTTPException as error:
                 reply = JSONResponse({"detail": error.detail}, error.status_code, error.headers)
+                if error.status_code == 401 and wants_page(scope):
+                    wanted = f"{scope['path']}?{scope['query_string'].decode('latin-1')}".removesuffix("?")
+                    reply = RedirectResponse(f"{SIGN_IN}?{urlencode({'next': wanted})}", 303)
         await reply(scope, receive, send)
 
     def _check_site(self, headers: Mapping[bytes, bytes]) -> None:
@@ -65,6 +70,12 @@ class Gate:
         if self._needs_token:
             raise _unauthorized("this token is not known here" if secret else "this needs a token", "ROLE")
         return _LOCAL_USER
+
+
+def wants_page(scope: Scope) -> bool:
+    """Whether a browser is opening a page, rather than a program calling the API."""
+    accepted = dict(scope["headers"]).get(b"accept", b"")
+    return scope["method"] == "GET" and b"text/html" in accepted and not scope["path"].startswith(("/v1/", "/metrics"))
 
 
 def _secret(headers: Mapping[bytes, bytes]) -> str | None:

@@ -13,7 +13,7 @@ from tiletune.client.errors import Unreachable
 from tiletune.client.settings import Settings
 from tiletune.client.wire import Role
 from tiletune.kernels.targets import Target
-from tiletune.service import access, dashboard, kernel_routes, metrics, routes, tokens, worker_routes
+from tiletune.service import access, dashboard, examples, kernel_routes, metrics, routes, tokens, worker_routes
 from tiletune.service.context import Context, Service
 from tiletune.service.database import THREADS, Database
 from tiletune.service.dispatcher import Dispatcher
@@ -21,13 +21,11 @@ from tiletune.service.lookup import Lookups, Shortcut
 from tiletune.service.replies import explain_errors
 from tiletune.service.view import Viewer
 
-MAX_BODY_BYTES = 8 << 20
-
 
 def create_app(
     settings: Settings, address: str = "127.0.0.1", local_targets: Sequence[Target] = (), own_jobs_only: bool = False
 ) -> FastAPI:
-    """`address` is the IP address that it will listen on. Off loopback, every route but /healthz needs a token."""
+    """`address` is the IP address that it will listen on. Off loopback, everything but /healthz needs a token."""
     database = Database(settings.database)
     dispatcher = Dispatcher(database, settings, own_jobs_only)
     viewer = Viewer(database, tokens.own_holders(settings), local_targets)
@@ -40,20 +38,22 @@ def create_app(
         dispatcher.stop()
         database.engine.dispose()
 
-    app = FastAPI(title="tiletune", version=worker_routes.VERSION, lifespan=lifespan, redoc_url=None)
+    app = FastAPI(title="tiletune", version=worker_routes.VERSION, lifespan=lifespan, docs_url=None, redoc_url=None)
     app.state.service = Service(settings, database, dispatcher, viewer)
     app.state.lookups = Lookups(database, viewer)
     app.state.registry = metrics.registry_for(app.state.service)
     # A request meets the last of these first.
-    app.add_middleware(RequestBodyLimitMiddleware, max_body_size=MAX_BODY_BYTES)
+    app.add_middleware(RequestBodyLimitMiddleware, max_body_size=access.MAX_BODY_BYTES)
     app.add_middleware(Shortcut, app.state.lookups)
     app.add_middleware(access.Gate, viewer, settings.require_token or not ipaddress.ip_address(address).is_loopback)
     app.add_middleware(metrics.Timed, app.state.registry)
     app.include_router(worker_routes.router)
-    for router in routes.router, kernel_routes.router, access.router, dashboard.router:
+    for router in routes.router, kernel_routes.router, access.router:
         app.include_router(router, dependencies=[access.needs(Role.READ)])
     app.get("/healthz", tags=["operations"])(health)
     app.get("/metrics", tags=["operations"], response_class=Response, dependencies=[access.needs(Role.READ)])(scrape)
+    dashboard.add_to(app)
+    examples.add_to(app)
     explain_errors(app)
     return app
 
