@@ -15,6 +15,7 @@ from tiletune.service.tables import jobs, tasks
 _EVEN_SHARE = 0.1  # so that a rarely called problem still gets some search
 _LAUNCH_US = 2
 _HANDOVER_S = 2  # a longer pause between a job's tasks is a wait in the queue, which its budget does not pay for
+_EMULATED_RANGE_S = 20  # about what one takes; unlike a timed search, it has no use for more
 _LEAST_S = 1e-3
 
 
@@ -27,7 +28,7 @@ def weight(entry: Entry, target: Target) -> float:
     return entry.count * (_LAUNCH_US + (floor_us(problem, target) or problem.flops / 1e6))
 
 
-def allot(connection: Connection, task: Row[Any], job: Row[Any], workers: int) -> float | None:
+def allot(connection: Connection, task: Row[Any], job: Row[Any], workers: int, emulated: bool) -> float | None:
     """When a task that starts now must end. What earlier tasks left, or overran, passes to the rest."""
     if not (budget_s := json.loads(job.options_json)["budget_s"]):
         return None
@@ -45,7 +46,8 @@ def allot(connection: Connection, task: Row[Any], job: Row[Any], workers: int) -
         return deadline
     free_s = max(workers, len(running) + 1) * (deadline - now) - sum(max(0, (end or now) - now) for end in running)
     share = _EVEN_SHARE / (queued + 1) + (1 - _EVEN_SHARE) * task.weight / (task.weight + weights)
-    return float(min(deadline, now + share * free_s))
+    spare_s = free_s - queued * _EMULATED_RANGE_S if emulated and task.m_range else 0
+    return float(min(deadline, now + max(share * free_s, spare_s)))
 
 
 def left_s(task: Row[Any]) -> float | None:

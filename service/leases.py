@@ -68,7 +68,9 @@ def grant(connection: Connection, task_id: int, worker_id: str, lease_s: float, 
     if (not task.trials or task.emulated != emulated) and reuse.inherit_trials(connection, task, emulated):
         _count_trials(connection, task_id)
     holder: dict[str, object] = {"worker_id": worker_id, "device_uuid": worker.device_uuid, "emulated": emulated}
-    holder["ends_at"] = budgets.allot(connection, task, job, len({each.device_uuid or each.id for each in takers}))
+    holder["ends_at"] = budgets.allot(
+        connection, task, job, len({each.device_uuid or each.id for each in takers}), emulated
+    )
     _move(connection, task, job, State.RUNNING, epoch=task.epoch + 1, lease_until=time.time() + lease_s, **holder)
     return int(task.epoch) + 1
 

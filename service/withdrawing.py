@@ -13,17 +13,19 @@ from tiletune.kernels.targets import Target
 from tiletune.service import catalogue, listing
 from tiletune.service.catalogue import Title
 from tiletune.service.database import next_id
-from tiletune.service.tables import artifacts, best, kernels, promotions, withdrawals
+from tiletune.service.tables import artifacts, best, dispatch_tables, kernels, promotions, withdrawals
 
 
 def withdraw(connection: Connection, kernel_id: int, request: WithdrawalRequest, by: str) -> None:
-    """The same binary, found again by another job for the same problem and target, goes with it."""
+    """The same binary goes with it, where another job found it for the same problem or a range of its shape."""
     kernel = listing.stored(connection, kernel_id)
     if kernel.withdrawal and (kernel.withdrawal.whole_binary or not request.whole_binary):
         return
     which = kernels.c.binary_sha256 == kernel.binary_sha256
     if not request.whole_binary:
-        which &= Title(kernel.problem.key, kernel.pool, kernel.target).rows_in(kernels)
+        shape = {"shape_key": shape_key(kernel.problem), "pool": kernel.pool, "target": kernel.target}
+        in_tables = kernels.c.table_id.in_(select(dispatch_tables.c.id).filter_by(**shape))
+        which &= Title(kernel.problem.key, kernel.pool, kernel.target).rows_in(kernels) | in_tables
     withdrawal_id = next_id(connection, withdrawals)
     row = {"id": withdrawal_id, "withdrawn_by": by, "withdrawn_at": time.time(), **dict(request)}
     connection.execute(insert(withdrawals), row)

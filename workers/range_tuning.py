@@ -115,10 +115,10 @@ class RangeTuning:
                 self._tune(self._grid.anchors[0], until=0)
             elif not self._prove(chosen):
                 failures += not self._winners and self._late()
-            elif (stretches := self._assign([each for each in chosen if each in self._winners])) and self._screen(
-                stretches
-            ):
-                return stretches
+            else:
+                stretches = self._assign(chosen if set(chosen) <= self._winners.keys() else list(self._winners))
+                if self._screen(stretches):
+                    return stretches
         return []
 
     def _prove(self, chosen: list[Schedule]) -> bool:

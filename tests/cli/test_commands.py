@@ -62,6 +62,13 @@ def test_a_server_refusal_exits_2(service):
     assert (result.returncode, "target: unknown target" in result.stderr) == (2, True)
 
 
+def test_a_budget_ends_a_huge_search_and_keeps_its_best(service):
+    options = "--dtype", "bf16", "--trials", "1000", "--budget", "2", "--priority", "-3"
+    job = json.loads(run("tune", "8192x57344x8192", *options, "--server", service.url, "--json").stdout)
+    assert (job["state"], job["priority"], len(job["results"])) == ("succeeded", -3, 1)
+    assert job["tasks"][0]["trials"] < 100
+
+
 def test_a_silent_server_and_a_taken_port_are_one_line_each():
     with socket.socket() as taken:
         taken.bind(("127.0.0.1", 0))

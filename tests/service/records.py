@@ -43,14 +43,14 @@ def ended(epoch, winner):
     return Report(epoch=epoch, ending=Ending(winner=winner), digests=Digests.of(winner))
 
 
-def covering(*ranges, timed=True, complete=True, multiples=()):
+def covering(*ranges, timed=True, complete=True, multiples=(), name="binary"):
     """A kernel for each range, tuned at its last M and checked at its first. Each takes M microseconds."""
     multiples = dict(enumerate(multiples))
     spans = [Span(m=m, m_multiple_of=multiples.get(i, 1), kernel_id=i) for i, m in enumerate(ranges)]
     winners, points = [], []
     for index, span in enumerate(spans):
         first, last = span.m.smallest, span.m.largest
-        found = winner(last if timed else None, row=index, binary=f"binary {index}".encode())
+        found = winner(last if timed else None, row=index, binary=f"{name} {index}".encode())
         winners.append(found.model_copy(update={"m": last}))
         time_us = first if timed else None
         points.append(Point(m=first, kernel_id=index, tuned=False, estimate_us=1, time_us=time_us, excess=0))

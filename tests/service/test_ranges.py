@@ -60,7 +60,7 @@ def test_a_table_serves_every_m_and_lends_no_time(db):
 def test_lookups_and_coverage_agree_on_which_table_wins(db):
     join(db, "gpu", H100)
     tune(db, ranged("1..100"), covering("1..50", "51..100"))
-    tune(db, ranged("40..200"), covering("40..200"))
+    tune(db, ranged("40..200"), covering("40..200", name="newer"))
     tune(db, ranged("1..300"), covering("1..300", complete=False))
     own = store(db, PROBLEM.resized(m=7), time_us=1)
     expected = {own: "7", 1: "1..6,8..39", 3: "40..200", 4: "201..300"}
@@ -74,6 +74,15 @@ def test_lookups_and_coverage_agree_on_which_table_wins(db):
     submit(db, ranged("40..200"))
     terms = lease(db, next_task(db), "gpu", 60)
     assert (len(terms.withdrawn), terms.earlier_trials, len(terms.standing)) == (1, [], 3)
+
+
+def test_a_withdrawn_binary_does_not_come_back_from_an_older_table(db):
+    join(db, "gpu", H100)
+    tune(db, ranged("1..100"), covering("1..100"))
+    tune(db, ranged("1..200"), covering("1..200"))
+    withdrawing.withdraw(db, 2, WithdrawalRequest(reason="wrong"), "me")
+    with pytest.raises(NotFound):
+        look_up(db, 50)
 
 
 def test_aligned_values_go_to_the_aligned_kernel(db):
@@ -154,6 +163,12 @@ def test_a_budget_is_spent_by_calls_times_duration(db, clock):
     assert order == [2, 3, 1]
     assert shares_s[:2] == pytest.approx([100 * (0.1 / 3 + 0.9 / 10), (100 - shares_s[0]) * (0.05 + 0.9 / 3)], rel=0.01)
     assert sum(shares_s) + 5 == pytest.approx(100)
+
+
+def test_an_emulated_range_may_use_what_the_heavier_ones_cannot(db, clock):
+    join(db, "emulator")
+    submit(db, ranged("1..9"), ranged("1..99", count=10**6), budget_s=100)
+    assert lease(db, 1, "emulator", 60).budget_s == pytest.approx(80)
 
 
 def test_two_workers_each_have_the_whole_budget_to_share_out(db, clock):

@@ -89,7 +89,8 @@ def _table_facts(table: DispatchTable, kernels: Mapping[int, Kernel]) -> dict[st
     if checks := table.checks:
         basis = "as timed" if table.evidence == Evidence.MEASURED else "by the model's estimates, not timed"
         worst = max(point.excess for point in checks)
-        checked = f"at {len(checks)} values of M that were not tuned: at most {worst:.1%} over the best, {basis}"
+        checked = f"at {len(checks)} M that had no part in tuning: at most {worst:.1%} over the best, {basis}"
+    checked += "" if table.complete else "; the search was cut short"
     binaries = len({kernels[kernel_id].binary_sha256 for kernel_id in table.kernel_ids})
     size = f"number {table.id}; kernels: {len(table.kernel_ids)}, binaries: {binaries}"
     return {"table": "\n".join([size, *lines]), "checked": checked}

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -18,7 +19,7 @@ from tiletune.kernels.errors import Refusal
 
 def tune(server: str | None, as_json: bool, **options: Any) -> bool:
     """Returns whether the job succeeded."""
-    problems = take_entries(options)
+    started, problems = time.monotonic(), take_entries(options)
     request = JobRequest(problems=problems, **options)
     with contextlib.ExitStack() as exits:
         with _naming(problems):
@@ -26,7 +27,9 @@ def tune(server: str | None, as_json: bool, **options: Any) -> bool:
                 from tiletune.embedded import service_for
 
                 url, target = exits.enter_context(service_for(request, Settings()))
-                request = request.model_copy(update={"target": target.name})
+                budget_s = request.budget_s  # it pays for starting the service too
+                budget_s = budget_s and max(budget_s - (time.monotonic() - started), budget_s / 2)
+                request = request.model_copy(update={"target": target.name, "budget_s": budget_s})
             client = exits.enter_context(Client(server or url, server and Settings().token_for(server)))
             job = client.submit(*request.problems, **request.model_dump(exclude={"problems"}))
         job = _follow(client, job)
