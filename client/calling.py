@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import sys
 import weakref
 import zlib
 from collections import Counter
@@ -69,8 +68,6 @@ class Kernels:
         self._routes: dict[Hashable, _Route] = {}
         self._host = OnHost()
         self._gpus: dict[tuple[Pool, int], OnGpu] = {}
-        if "torch" in sys.modules:  # its operator must exist before a trace begins
-            import tiletune.client.tensors  # noqa: F401
         for pool in {record.pool for record in self.records} & PLATFORMS.keys():
             with contextlib.suppress(MissingTool):
                 if (ordinal := PLATFORMS[pool].ordinal_in_use()) is not None:

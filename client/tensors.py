@@ -14,8 +14,11 @@ from tiletune.client import fallback
 from tiletune.client.calling import BY_HANDLE, Kernels, output_name
 from tiletune.client.frameworks import BY_TYPE, MISALIGNMENT, Allocate, Arrays, Framework, Miss
 from tiletune.client.views import View
-from tiletune.kernels.errors import Refusal
+from tiletune.kernels.errors import MissingTool, Refusal
 from tiletune.kernels.targets import Pool
+
+if torch.__version__ < (2, 8):
+    raise MissingTool(f"calling kernels on tensors needs PyTorch 2.8 or newer, not {torch.__version__}")
 
 _PLAIN = torch.Tensor, torch.nn.Parameter
 TRACED = *_PLAIN, FakeTensor, FunctionalTensor
