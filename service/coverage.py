@@ -24,7 +24,8 @@ class _Offer(NamedTuple):
 
 def cover(connection: Connection, query: CoverageQuery, targets: Sequence[Target]) -> Coverage:
     """From the first target that has measured kernels for it all, or else, if they are allowed, emulated ones."""
-    offers = [list(_offers(connection, entry, targets)) for entry in query.problems]
+    tables: dict[str, list[ranges.Stored]] = {}
+    offers = [list(_offers(connection, entry, targets, tables)) for entry in query.problems]
     for emulated in (False, True) if query.allow_emulated else (False,):
         for target in targets:
             found = [_spans(entry, each, target, emulated) for entry, each in zip(query.problems, offers, strict=True)]
@@ -35,7 +36,7 @@ def cover(connection: Connection, query: CoverageQuery, targets: Sequence[Target
 
 
 def standing(connection: Connection, entry: Entry, target: Target) -> list[Standing]:
-    spans, _ = _spans(entry, list(_offers(connection, entry, [target])), target, allow_emulated=False)
+    spans, _ = _spans(entry, list(_offers(connection, entry, [target], {})), target, allow_emulated=False)
     schedules = {kernel.id: kernel.schedule for kernel in _kernels(connection, spans)}
     return [Standing(span=span, schedule=schedules[span.kernel_id]) for span in spans]
 
@@ -45,8 +46,8 @@ def _kernels(connection: Connection, spans: Sequence[Span]) -> list[Kernel]:
     return [Kernel.model_validate_json(text) for text in catalogue.texts_of(connection, kernel_ids)]
 
 
-def _offers(connection: Connection, entry: Entry, targets: Sequence[Target] | None) -> Iterator[_Offer]:
-    """In the order of `ranges.merged`."""
+def _offers(connection: Connection, entry: Entry, targets: Sequence[Target] | None, tables: dict[str, list[ranges.Stored]]) -> Iterator[_Offer]:
+    """In the order of `ranges.merged`. `tables` remembers those of each shape."""
     problem, values = entry.problem, entry.m_values
     query = select(best, kernels.c.table_id).join(kernels).order_by(best.c.m)
     if entry.m_range:
@@ -61,7 +62,9 @@ def _offers(connection: Connection, entry: Entry, targets: Sequence[Target] | No
         if row.m in values and row.problem_key == problem.resized(m=row.m).key
     ]
     yield from (offer for table_id, offer in own if not table_id)
-    for stored in ranges.of_shape(connection, shape_key(problem)):
+    if (shape := shape_key(problem)) not in tables:
+        tables[shape] = ranges.of_shape(connection, shape)
+    for stored in tables[shape]:
         yield from (
             _Offer(stored.table.pool, stored.table.target, stored.table.evidence, span) for span in stored.spans
         )
@@ -76,7 +79,7 @@ def _spans(
     gaps: MRange | None = entry.m_values
     for evidence in (Evidence.MEASURED, Evidence.EMULATED) if allow_emulated else (Evidence.MEASURED,):
         for span in (offer.span for offer in offers if offer[:3] == (target.pool, target.name, evidence)):
-            if gaps and (left := gaps.without(span.m.multiples(span.m_multiple_of))) != gaps:
+            if gaps and gaps.within(span.m) and (left := gaps.without(span.m.multiples(span.m_multiple_of))) != gaps:
                 # With trans_a the gaps are every other M or so, and spans overlap instead.
                 values = span.m.within(entry.m_values if entry.problem.trans_a else gaps)
                 spans.append(span.model_copy(update={"m": values}))
@@ -98,7 +101,7 @@ def _shortfall(
             "Tune it on one, or pass --allow-emulated (allow_emulated=true)"
         )
     which = "" if gaps == entry.m_values else f" at M = {gaps!s:.80}"
-    places = {offer[:2] for offer in _offers(connection, entry, None)} - {(target.pool, target.name)}
+    places = {offer[:2] for offer in _offers(connection, entry, None, {})} - {(target.pool, target.name)}
     others = ", ".join(sorted(name if pool == target.pool else f"{name} ({pool})" for pool, name in places))
     elsewhere = f" It has kernels for: {others}." if others else ""
     return NotFound(f"{entry} has no kernel for {target.name}{which}.{elsewhere} Tune it with `tiletune tune`")

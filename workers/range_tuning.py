@@ -184,15 +184,7 @@ class RangeTuning:
         return len(self._prober.trials) >= 4 * _MAX_FAILURES_WITHOUT_A_KERNEL or time.monotonic() > self._deadline
 
     def _covering(self, stretches: list[Stretch]) -> Covering:
-        cover, served = self._cover, dict[tuple[int, Schedule], list[tuple[int, int]]]()
-        for stretch in stretches:
-            served.setdefault((stretch.alignment, stretch.schedule), []).append((stretch.first, stretch.last))
-        kernels = list(dict.fromkeys(schedule for _, schedule in served))
-        spans = [
-            Span(m=values.within(self._range), m_multiple_of=alignment, kernel_id=kernels.index(schedule))
-            for (alignment, schedule), pairs in served.items()
-            if (values := MRange.of(pairs))
-        ]
+        cover, kernels = self._cover, list(dict.fromkeys(stretch.schedule for stretch in stretches))
         points = []
         for m in sorted({*cover.tuned, *self._checks}):
             schedule = cover.serving(stretches, m)
@@ -218,7 +210,7 @@ class RangeTuning:
             winners.append(winner.model_copy(update={"finding": winner.finding.model_copy(update={"checks": checks})}))
         asked = self._lease.trials or TRIALS_AT_EACH_M
         depth = asked if self._complete and not (self._lease.budget_s and self._prober.measures) else 0
-        table = TableFinding(spans=spans, points=points, complete=self._complete)
+        table = TableFinding(spans=_spans(stretches, kernels, self._range), points=points, complete=self._complete)
         return Covering(winners=winners, table=table, depth=depth)
 
     def _remarks(self, table: TableFinding) -> Iterator[str]:
@@ -234,3 +226,24 @@ class RangeTuning:
                 f"{len(misses)} of {len(table.points)} values of M are more than {PROMISE:.0%} slower than their best"
                 f"{basis}; the worst is {worst.excess:.1%} at M = {worst.m}"
             )
+
+
+def _spans(stretches: list[Stretch], kernels: list[Schedule], m_range: MRange) -> list[Span]:
+    served: dict[tuple[int, Schedule], list[tuple[int, int]]] = {}
+    for stretch in stretches:
+        served.setdefault((stretch.alignment, stretch.schedule), []).append((stretch.first, stretch.last))
+    spans = [
+        Span(m=values.within(m_range), m_multiple_of=alignment, kernel_id=kernels.index(schedule))
+        for (alignment, schedule), pairs in served.items()
+        if (values := MRange.of(pairs))
+    ]
+    # A span says nothing if the next alignment gives all its values to the same kernel.
+    return [
+        span
+        for span in spans
+        if not any(
+            (other.kernel_id, 2 * other.m_multiple_of) == (span.kernel_id, span.m_multiple_of)
+            and span.m.without(other.m) is None
+            for other in spans
+        )
+    ]

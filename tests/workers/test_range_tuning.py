@@ -82,7 +82,7 @@ def test_with_trans_a_each_m_gets_a_kernel_that_can_load_it(tune):
     for index, values in served_by(covering.table.spans).items():
         width = covering.winners[index].finding.schedule.a_vector_bytes
         assert all(2 * m % width == 0 for m in range(6, 27) if m in values)
-    assert {span.m_multiple_of for span in covering.table.spans} == {1, 2, 4, 8}
+    assert len({winner.finding.schedule.a_vector_bytes for winner in covering.winners}) > 1
     assert all(point.time_us is None for point in covering.table.points)
 
 
