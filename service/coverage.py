@@ -46,7 +46,9 @@ def _kernels(connection: Connection, spans: Sequence[Span]) -> list[Kernel]:
     return [Kernel.model_validate_json(text) for text in catalogue.texts_of(connection, kernel_ids)]
 
 
-def _offers(connection: Connection, entry: Entry, targets: Sequence[Target] | None, tables: dict[str, list[ranges.Stored]]) -> Iterator[_Offer]:
+def _offers(
+    connection: Connection, entry: Entry, targets: Sequence[Target] | None, tables: dict[str, list[ranges.Stored]]
+) -> Iterator[_Offer]:
     """In the order of `ranges.merged`. `tables` remembers those of each shape."""
     problem, values = entry.problem, entry.m_values
     query = select(best, kernels.c.table_id).join(kernels).order_by(best.c.m)

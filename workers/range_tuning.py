@@ -18,11 +18,11 @@ from tiletune.workers.probing import Prober
 
 TRIALS_AT_EACH_M = 12
 _CHECK_TRIALS, _CONTENDERS = 3, 3
-_SCOUTS_PER_OCTAVE = 6
+_SCOUTS_PER_OCTAVE = 12
 _ROUNDS = 3  # of checks; after all but the last, the values that missed are tuned
 _MAX_FAILURES_WITHOUT_A_KERNEL = 8
-# Shares of the budget by which each stage ends. Without a device, only verifying takes long.
-_MEASURED_STAGES, _EMULATED_STAGES = (0.35, 0.4, 0.55, 0.85), (0.15, 0.25, 0.3, 0.9)
+# Shares of the budget by which each stage ends. Without a device, tuning is only arithmetic.
+_MEASURED_STAGES, _EMULATED_STAGES = (0.35, 0.4, 0.55, 0.85), (0.15, 0.33, 0.45, 0.9)
 
 Item = TypeVar("Item")
 
