@@ -2,12 +2,12 @@
 
 import functools
 import math
-from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tiletune.kernels.families import tiling
 from tiletune.kernels.intrinsics import Intrinsic
-from tiletune.kernels.layout import Layout
+from tiletune.kernels.layout import Layout, Step
 from tiletune.kernels.problem import Problem
 from tiletune.kernels.schedule import Schedule
 from tiletune.service.dashboard.wording import counted
@@ -15,6 +15,7 @@ from tiletune.service.dashboard.wording import counted
 _BOX_WIDTH, _BOX_HEIGHT, _THINNEST = 200, 130, 14
 _FINEST_GRID = 2.5  # closer lines would merge
 _WARPS_IN_GROUP = 4
+_DIGIT_WIDTH = 0.28  # of a square
 
 
 @dataclass(frozen=True)
@@ -96,27 +97,34 @@ class Fragment:
     layout: Layout | None
 
     @functools.cached_property
-    def holders(self) -> dict[tuple[int, int], list[tuple[int, int]]]:
-        """The lanes, and their element numbers, at each row and column. Some instructions repeat an operand."""
-        held = defaultdict(list)
-        if layout := self.layout:
-            for lane in range(layout.lanes):
-                for element in range(layout.elements):
-                    held[layout.position(lane, element)].append((lane, element))
-        return dict(sorted(held.items()))
+    def places(self) -> list[list[Step]]:
+        """Each lane's rows and columns, in the order of its elements."""
+        if not (layout := self.layout):
+            return []
+        return [[layout.position(lane, element) for element in range(layout.elements)] for lane in range(layout.lanes)]
 
     @functools.cached_property
-    def patches(self) -> dict[str, str]:
-        """An SVG path of unit squares for each lane's colour."""
-        paths: dict[str, str] = defaultdict(str)
-        for (row, column), ((lane, _), *_) in self.holders.items():
-            paths[self.colour(lane)] += f"M{column} {row}h1v1h-1z"
-        return paths
+    def patches(self) -> list[tuple[int, str]]:
+        """An SVG path of unit squares for each lane. Where several hold an element, the lowest is drawn last."""
+        paths = ("".join(f"M{column} {row}h1v1h-1z" for row, column in held) for held in self.places)
+        return list(enumerate(paths))[::-1]
+
+    @functools.cached_property
+    def numbers(self) -> list[tuple[str, str]]:
+        """For each row, its lanes' digits and where each digit stands: an SVG element for each number is slow."""
+        lowest = {place: str(lane) for lane, held in reversed(list(enumerate(self.places))) for place in held}
+        rows = [[lowest[row, column] for column in range(self.columns)] for row in range(self.rows)]
+        return [("".join(lanes), " ".join(_digit_places(lanes))) for lanes in rows]
 
     def colour(self, lane: int) -> str:
         """The hue goes once round the lanes, and neighbours differ in lightness."""
         assert self.layout
         return f"oklch({0.86 - 0.08 * (lane % 2):.2f} 0.1 {20 + 330 * lane // self.layout.lanes})"
+
+
+def _digit_places(lanes: list[str]) -> Iterator[str]:
+    for column, lane in enumerate(lanes):
+        yield from (f"{column + 0.5 + (digit - (len(lane) - 1) / 2) * _DIGIT_WIDTH:.2f}" for digit in range(len(lane)))
 
 
 @functools.lru_cache(256)

@@ -179,8 +179,15 @@ def _done(connection: Connection, job: Row[Any]) -> float:
 
 
 def _outcomes(connection: Connection, job: Row[Any]) -> dict[str, int]:
-    own = trials.c.task_id.between(job.first_task_id, job.first_task_id + job.problems - 1)
-    return dict(connection.execute(select(trials.c.outcome, func.count()).where(own).group_by(trials.c.outcome)).all())
+    """It reads only the trials of the tasks that had a failure."""
+    own = tasks.c.id.between(job.first_task_id, job.first_task_id + job.problems - 1)
+    passed = connection.scalar(select(func.sum(tasks.c.trials - tasks.c.failed_trials)).where(own))
+    failed = select(trials.c.outcome, func.count()).where(
+        trials.c.task_id.in_(select(tasks.c.id).where(own, tasks.c.failed_trials > 0)),
+        trials.c.outcome != Outcome.PASSED,
+    )
+    kinds = dict(connection.execute(failed.group_by(trials.c.outcome).order_by(trials.c.outcome)).all())
+    return kinds | {Outcome.PASSED: passed or 0}
 
 
 def _vendor_line(connection: Connection, job: Row[Any], search: Search, m: int | None) -> tuple[str, float] | None:

@@ -208,8 +208,9 @@ def test_a_lane_is_picked_out_as_its_record_says(page):
     page.goto("/intrinsics?target=a100")
     page.get_by_role("link", name="mma.m16n8k16.bf16").click()
     page.get_by_label("Lane", exact=True).fill("5")
-    held = page.get_by_role("region", name="Accumulator").locator("g:not(.dim) title").all_text_contents()
-    assert [text.partition(":")[0] for text in held] == ["(1, 2)", "(1, 3)", "(9, 2)", "(9, 3)"]
+    held = page.get_by_role("region", name="Accumulator").locator("path:not(.dim)")
+    assert held.text_content().endswith("(1, 2) (1, 3) (9, 2) (9, 3)")
+    assert held.get_attribute("d").startswith("M2 1h1v1h-1zM3 1")
     assert page.url.endswith("?lane=5")
 
 

@@ -100,12 +100,14 @@ def test_a_kernel_says_how_it_stands(http, site):
         assert words in loss
 
 
-def test_every_lane_and_element_is_drawn_once():
+def test_every_element_is_numbered_with_the_lowest_lane_that_holds_it():
     drawn = [fragment for record in INTRINSICS.values() for fragment in fragments(record) if fragment.layout]
     assert len(drawn) > 100
     for fragment in drawn:
-        assert len(fragment.holders) == fragment.rows * fragment.columns
-        assert sum(map(len, fragment.holders.values())) == fragment.layout.lanes * fragment.layout.elements
+        assert len(fragment.numbers) == fragment.rows
+        assert all(len(digits) == len(places.split()) for digits, places in fragment.numbers)
+    assert fragments(intrinsic("mma.m16n8k16.f16"))[2].numbers[2][0] == "8899" + "1010" + "1111"
+    assert fragments(intrinsic("wmma.rdna3.16x16x16.f16"))[0].numbers[3][0] == "3" * 16  # lane 19 has it too
 
 
 @pytest.mark.parametrize("target", ["h100", "v100", "mi300x", "rx-7900-xtx"])

@@ -1,10 +1,10 @@
 // Picks out all that one lane holds. The chosen lane is part of the page's address.
 {
   const field = document.getElementById("lane");
-  const cells = all("[data-lanes]");
+  const patches = all("[data-lane]");
 
   function show(lane) {
-    for (const cell of cells) cell.classList.toggle("dim", lane !== "" && !cell.dataset.lanes.split(" ").includes(lane));
+    for (const patch of patches) patch.classList.toggle("dim", lane !== "" && patch.dataset.lane !== lane);
   }
 
   if (field) {
@@ -14,7 +14,7 @@
       history.replaceState(null, "", field.value ? `?lane=${field.value}` : location.pathname);
     });
     addEventListener("pointerover", ({ target }) => {
-      show(target.closest("[data-lanes]")?.dataset.lanes.split(" ")[0] ?? field.value);
+      show(target.dataset.lane ?? field.value);
     });
   }
 }
