@@ -39,4 +39,4 @@ $(VENV)/installed: EXTRAS := server,cuda,volta,vulkan,check,test,lint
 $(VENV)/runnable $(VENV)/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[$(EXTRAS)]'
-	touch $@
+	touch $(VENV)/runnable $@

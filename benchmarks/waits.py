@@ -77,7 +77,7 @@ def main(scratch):
         return seconds(action, *arguments)
 
     row("`tiletune tune`, empty cache", [in_home(name, command_line, p) for name, p in PROBLEMS.items()])
-    row("the same again", [in_home(name, command_line, p) for name, p in PROBLEMS.items()])
+    row("the same again, stored", [in_home(name, command_line, p) for name, p in PROBLEMS.items()])
     row("for mi300x, emulator built", [in_home(name, command_line, p, "mi300x") for name, p in PROBLEMS.items()])
     with subprocess.Popen([*TILETUNE, "serve", "--port", "0"], stdout=subprocess.PIPE, text=True) as server:
         try:

@@ -51,6 +51,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "torch":
+        return pkgutil.resolve_name("tiletune.torch")
     if name not in _HOMES:
         raise AttributeError(f"module 'tiletune' has no attribute {name!r}")
     return pkgutil.resolve_name(f"tiletune.{_HOMES[name]}:{name}")
