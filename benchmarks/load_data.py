@@ -105,6 +105,6 @@ def _add_job(connection: Connection, problems: int) -> str:
     copies = copies.where(tasks.c.id > job.first_task_id, trials.c.task_id == job.first_task_id)
     connection.execute(insert(trials).from_select(trials.c.keys(), copies))
     done = {"state": "succeeded", "trials": TRIALS_PER_TASK, "finished_at": job.created_at, "kernel_id": 1}
-    connection.execute(update(tasks).where(tasks.c.id >= job.first_task_id).values(done))
+    connection.execute(update(tasks).where(tasks.c.id >= job.first_task_id).values(done | {"search_key": job_id}))
     jobs.settle(connection, job)
     return job_id

@@ -2,20 +2,20 @@
 
 from datetime import datetime
 from enum import StrEnum
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-from pydantic import Field, StringConstraints, model_validator
+from pydantic import Field, StringConstraints
 
 from tiletune.client.wire import MAX_PROBLEMS, Evidence, Kernel, Name, Reply, Sha256, Span, SpelledPool
 from tiletune.client.workload import FlatEntry
 from tiletune.kernels.problem import Problem, Size, SpelledDType
-from tiletune.kernels.record import Record
+from tiletune.kernels.record import Form, Record
 from tiletune.kernels.targets import Pool
 
 MAX_HASHES = 1000
 
 
-class KernelFilter(Record):
+class KernelFilter(Form):
     pool: SpelledPool | None = None
     target: Name | None = Field(default=None, description="A GPU model or architecture.")
     dtype: SpelledDType | None = None
@@ -30,13 +30,6 @@ class KernelFilter(Record):
     order: Literal["asc", "desc"] | None = Field(
         default=None, description="Default: desc for newest, tflops and speedup; asc for the others."
     )
-
-    @model_validator(mode="before")
-    @classmethod
-    def _known_fields(cls, given: Any) -> Any:
-        if isinstance(given, dict):
-            cls.refuse_unknown(given)
-        return given
 
 
 class TableFilter(Record):

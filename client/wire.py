@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from datetime import datetime
 from enum import StrEnum
-from typing import Annotated, Any, Generic, Literal, TypeVar
+from typing import Annotated, Generic, Literal, TypeVar
 
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
@@ -14,7 +14,7 @@ from tiletune.kernels.errors import Refusal
 from tiletune.kernels.intrinsics import Intrinsic
 from tiletune.kernels.plan import LaunchPlan
 from tiletune.kernels.problem import Problem, Size
-from tiletune.kernels.record import Record
+from tiletune.kernels.record import Form, Record
 from tiletune.kernels.schedule import Factors, Schedule
 from tiletune.kernels.support import check_tunable
 from tiletune.kernels.targets import Pool, Target
@@ -75,7 +75,7 @@ class Outcome(StrEnum):
     WRONG = "wrong"
 
 
-class JobRequest(Record):
+class JobRequest(Form):
     problems: list[FlatEntry] = Field(
         min_length=1, max_length=MAX_PROBLEMS, description="Each may give `m` as a range or list, and a call `count`."
     )
@@ -89,13 +89,6 @@ class JobRequest(Record):
     )
     sampler: Sampler = "model"
     priority: int = Field(default=0, ge=-MAX_PRIORITY, le=MAX_PRIORITY, description="Higher goes first.")
-
-    @model_validator(mode="before")
-    @classmethod
-    def _known_fields(cls, given: Any) -> Any:
-        if isinstance(given, dict):
-            cls.refuse_unknown(given)
-        return given
 
     def check(self, target: Target) -> None:
         """Refuses the request unless every problem can be tuned for the target."""

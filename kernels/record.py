@@ -1,6 +1,7 @@
 from collections.abc import Iterable
+from typing import Any
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, model_validator
 
 
 class Record(BaseModel):
@@ -16,3 +17,14 @@ class Record(BaseModel):
         for name in names:
             if name not in cls.model_fields:
                 raise ValueError(f"unknown field {str(name)[:40]!r}. The fields are: {', '.join(cls.model_fields)}")
+
+
+class Form(Record):
+    """A record that people write."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_fields(cls, given: Any) -> Any:
+        if isinstance(given, dict):
+            cls.refuse_unknown(given)
+        return given

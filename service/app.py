@@ -13,7 +13,7 @@ from tiletune.client.errors import Unreachable
 from tiletune.client.settings import Settings
 from tiletune.client.wire import Role
 from tiletune.kernels.targets import Target
-from tiletune.service import access, dashboard, examples, kernel_routes, metrics, routes, tokens, worker_routes
+from tiletune.service import access, kernel_routes, metrics, routes, tokens, worker_routes
 from tiletune.service.context import Context, Service
 from tiletune.service.database import THREADS, Database
 from tiletune.service.dispatcher import Dispatcher
@@ -52,8 +52,11 @@ def create_app(
         app.include_router(router, dependencies=[access.needs(Role.READ)])
     app.get("/healthz", tags=["operations"])(health)
     app.get("/metrics", tags=["operations"], response_class=Response, dependencies=[access.needs(Role.READ)])(scrape)
-    dashboard.add_to(app)
-    examples.add_to(app)
+    if not own_jobs_only:  # nobody browses a command's private service, and these are slow to import
+        from tiletune.service import dashboard, examples
+
+        dashboard.add_to(app)
+        examples.add_to(app)
     explain_errors(app)
     return app
 

@@ -165,10 +165,6 @@ def find(connection: Connection, job_id: str) -> Row[Any]:
     return job
 
 
-def recent(connection: Connection, count: int) -> list[Job]:
-    return [describe(connection, job.id) for job in summaries(connection, JobQuery(limit=count)).items]
-
-
 def summaries(connection: Connection, query: JobQuery) -> Page[JobSummary]:
     matching = select(jobs, tasks.c.problem_json, tasks.c.m_range.label("first_m_range")).join(
         tasks, tasks.c.id == jobs.c.first_task_id

@@ -16,8 +16,8 @@ from tiletune.service import catalogue
 from tiletune.service.paging import Paging
 from tiletune.service.tables import best, kernels, promotions, withdrawals
 
-_COLUMNS = {"newest": "kernel_id", "time": "time_us"}
-_LARGEST_FIRST = "newest", "tflops", "speedup"
+COLUMNS = {"newest": "kernel_id", "time": "time_us"}
+LARGEST_FIRST = "newest", "tflops", "speedup"
 
 
 class KernelQuery(KernelFilter, Paging):
@@ -31,10 +31,10 @@ def best_kernels(connection: Connection, query: KernelQuery, targets: Sequence[T
 
 def best_texts(connection: Connection, query: KernelQuery, targets: Sequence[Target]) -> tuple[list[str], int | None]:
     """The cursor is a kernel's id. A kernel never changes, so it marks its place even once it has been beaten."""
-    column = best.c[_COLUMNS.get(query.sort, query.sort)]
+    column = best.c[COLUMNS.get(query.sort, query.sort)]
     keys = list(dict.fromkeys([column, best.c.kernel_id]))
-    descending = query.order == "desc" if query.order else query.sort in _LARGEST_FIRST
-    matching = _filtered(query, targets).order_by(*(key.desc() if descending else key for key in keys))
+    descending = query.order == "desc" if query.order else query.sort in LARGEST_FIRST
+    matching = filtered(query, targets).order_by(*(key.desc() if descending else key for key in keys))
 
     def past(rows: Select[Any], facts: dict[str, Any], names: Sequence[str]) -> Select[Any]:
         place, mark = tuple_(*(best.c[name] for name in names)), tuple(facts[name] for name in names)
@@ -59,7 +59,7 @@ def best_texts(connection: Connection, query: KernelQuery, targets: Sequence[Tar
     return catalogue.texts_of(connection, [row.kernel_id for row in page]), after
 
 
-def _filtered(query: KernelFilter, targets: Sequence[Target]) -> Select[Any]:
+def filtered(query: KernelFilter, targets: Sequence[Target]) -> Select[Any]:
     rows = select(best.c.kernel_id)
     for name in "pool", "dtype", "evidence", "m", "n", "k":
         if value := getattr(query, name):

@@ -30,7 +30,11 @@ def test_the_commands_of_a_page_run(home, tmp_path, no_gpu, page):
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     with running_service(home) as service:
         for language, text in blocks:
-            lines = text.replace("http://127.0.0.1:8000", service.url).replace("make ", f"make -C {ROOT} ", "make demo" in text).splitlines()
+            lines = (
+                text.replace("http://127.0.0.1:8000", service.url)
+                .replace("make ", f"make -C {ROOT} ", "make demo" in text)
+                .splitlines()
+            )
             script = "\n".join(line for line in lines if not line.startswith(DONE_ALREADY))
             command = ["bash", "-ec", script] if language == "sh" else [sys.executable, "-c", script]
             result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
@@ -42,7 +46,12 @@ def test_the_reference_has_every_command_and_public_route(service):
     reference = (ROOT / "docs/reference.md").read_text()
     assert set(re.findall(r"\| `tiletune (\w+)`", reference)) == set(tiletune.commands)
     paths = httpx.get(f"{service.url}/openapi.json").json()["paths"]
-    routes = {f"{method.upper()} {path}" for path, methods in paths.items() for method in methods if not re.search("task_id|worker_id", path)}
+    routes = {
+        f"{method.upper()} {path}"
+        for path, methods in paths.items()
+        for method in methods
+        if not re.search("task_id|worker_id", path)
+    }
     assert set(re.findall(r"`((?:GET|POST|PUT|DELETE) /\S+)`", reference)) == routes
 
 
@@ -52,4 +61,6 @@ def test_links_lead_somewhere(page):
         target = page.parent / name if name else page
         assert target.exists()
         headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else []
-        assert not anchor or anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+        assert not anchor or anchor in [
+            re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings
+        ]

@@ -16,8 +16,8 @@ from tiletune.kernels.schedule import Schedule
 from tiletune.kernels.space import generate
 from tiletune.kernels.targets import Pool, Target
 from tiletune.workers.compile_pool import CompilePool
-from tiletune.workers.on_device import Station
 from tiletune.workers.sandbox import Failure, Sandbox
+from tiletune.workers.stations import Station
 
 
 class Progress(Protocol):

@@ -11,7 +11,6 @@ from tiletune.kernels.problem import Problem
 from tiletune.kernels.record import Record
 from tiletune.kernels.reduction import ragged, reduced
 from tiletune.kernels.schedule import Schedule
-from tiletune.kernels.targets import Target
 from tiletune.kernels.verification import Checked
 from tiletune.runtime.datasets import random_values
 from tiletune.runtime.device import Device, DeviceFault, Launcher, TimedDevice
@@ -19,19 +18,10 @@ from tiletune.runtime.emulator.build import load_machine
 from tiletune.runtime.emulator.device import Emulator
 from tiletune.runtime.timing import Stopwatch, Timing
 from tiletune.runtime.verify import Verifier
+from tiletune.workers.stations import Station
 
 _QUICK_ROUNDS, _CLOSER_ROUNDS, _MAX_RACE_ROUNDS = 2, 7, 101
 _CONTENDER_RATIO = 1.15  # slower than this beside the best, and a candidate gets no closer look
-
-
-class Station(Record):
-    """A real device: the function that opens it, and what else a worker needs to know."""
-
-    opener: str = "tiletune.runtime.pools:open_device"
-    ordinal: int
-    uuid: str
-    driver: int
-    target: Target
 
 
 class Setup(Record):

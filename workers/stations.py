@@ -9,15 +9,25 @@ from filelock import FileLock
 
 from tiletune.kernels.compilers import compiler_for
 from tiletune.kernels.errors import MissingTool, Refusal
+from tiletune.kernels.record import Record
 from tiletune.kernels.targets import KNOWN_TARGETS, Pool, Target, find_target, version_text
 from tiletune.runtime.emulator.build import find_compiler
 from tiletune.runtime.pools import survey
-from tiletune.workers.on_device import Station
 
 # Vulkan has no emulator: without a GPU it runs on lavapipe.
 EMULATED_POOLS = Pool.CUDA, Pool.ROCM
 
 log = logging.getLogger(__name__)
+
+
+class Station(Record):
+    """A real device: the function that opens it, and what else a worker needs to know."""
+
+    opener: str = "tiletune.runtime.pools:open_device"
+    ordinal: int
+    uuid: str
+    driver: int
+    target: Target
 
 
 class Post(NamedTuple):

@@ -1,13 +1,13 @@
 from typing import Any, Literal
 
-from pydantic import Field, model_validator
+from pydantic import Field
 
 from tiletune.client.workload import MRange
 from tiletune.kernels.problem import Problem, Size, SpelledDType
-from tiletune.kernels.record import Record
+from tiletune.kernels.record import Form
 
 
-class ImportOptions(Record):
+class ImportOptions(Form):
     """How to read a file. A problem's field, where it is not None, fills in what the file leaves out."""
 
     m: MRange | None = None
@@ -31,13 +31,6 @@ class ImportOptions(Record):
     format: Literal["list", "aiter", "deepbench", "cutlass"] | None = Field(
         default=None, description="Whose convention a CSV follows, where its header does not say."
     )
-
-    @model_validator(mode="before")
-    @classmethod
-    def _known_fields(cls, given: Any) -> Any:
-        if isinstance(given, dict):
-            cls.refuse_unknown(given)
-        return given
 
     @property
     def problem_fields(self) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from starlette.datastructures import UploadFile
 
 from tiletune.client.errors import as_refusal
 from tiletune.client.importers import ImportOptions, import_bytes
-from tiletune.client.importers.collector import as_tf32
+from tiletune.client.importers.shapes import import_shape
 from tiletune.client.wire import MAX_PROBLEMS, JobRequest, Role
 from tiletune.client.workload import Entry, Workload, merged
 from tiletune.kernels.dtypes import DType
@@ -75,7 +75,7 @@ def _read(
     reading = ImportOptions.model_validate({name: given[name] for name in ImportOptions.model_fields if name in given})
     shapes = re.split(r"[\s;]+|,\s+|,$", _TIMES.sub("x", given.get("shapes", "")))
     workload = import_bytes(*file, reading) if file else Workload(format="", entries=())
-    entries = merged([*(_shape(shape, reading) for shape in shapes if shape), *workload.entries])
+    entries = merged([*(import_shape(shape, reading) for shape in shapes if shape), *workload.entries])
     if len(entries) > MAX_PROBLEMS:
         raise Refusal("problems", f"these are {len(entries):,}, and a job takes {MAX_PROBLEMS:,}. Tune them in parts")
     if not entries:
@@ -90,15 +90,6 @@ def _read(
         takers = fleet.takers(fleet.members(connection), target.pool, target.name)
     shown = {"workload": workload, "lines": lines, "tunable": len(tunable), "target": target, "takers": takers}
     return shown | {"job": request.model_dump_json()}
-
-
-def _shape(shape: str, options: ImportOptions) -> Entry:
-    sizes = shape.split("x" if "x" in shape else ",")
-    if len(sizes) != len("mnk") and not (options.m and len(sizes) == len("nk")):
-        raise Refusal("shapes", f"{shape[:40]!r} is not MxNxK, such as 4096x4096x4096, or NxK with M filled in")
-    fields = dict(zip("knm", reversed(sizes), strict=False))
-    entry = Entry.from_flat({"dtype": "f16"} | fields | options.problem_fields)
-    return as_tf32(entry) if options.tf32 else entry
 
 
 def _obstacle(request: JobRequest, entry: Entry, target: Target) -> str | None:

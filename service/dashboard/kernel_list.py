@@ -49,15 +49,15 @@ class Browsing(KernelFilter):
 
     @property
     def descending(self) -> bool:
-        return self.order == "desc" if self.order else self.sort in listing._LARGEST_FIRST
+        return self.order == "desc" if self.order else self.sort in listing.LARGEST_FIRST
 
     def ordered(self, targets: Sequence[Target]) -> Select[Any]:
         """Kernels that lack the figure come last."""
-        column = best.c[listing._COLUMNS.get(self.sort, self.sort)]
+        column = best.c[listing.COLUMNS.get(self.sort, self.sort)]
         first, *rest = (
             key.desc() if self.descending else key.asc() for key in dict.fromkeys([column, best.c.kernel_id])
         )
-        return listing._filtered(self, targets).order_by(first.nulls_last() if column.nullable else first, *rest)
+        return listing.filtered(self, targets).order_by(first.nulls_last() if column.nullable else first, *rest)
 
 
 @router.get("/")
@@ -68,7 +68,7 @@ def best_kernels(request: Request, service: Context, targets: Targets, page: Pag
             query = Browsing.of(request)
         except ValidationError as error:
             return render(request, "kernels.html", 422, **form, refusal=as_refusal(error.errors()))
-        tally = _tally(connection, listing._filtered(query, targets))
+        tally = _tally(connection, listing.filtered(query, targets))
         pager = Pager(page, tally["kernels"])
         ids = connection.scalars(query.ordered(targets).offset(pager.start).limit(pager.rows)).all()
         kernels = kernel_rows(connection, ids)

@@ -44,6 +44,5 @@ def test_an_installed_copy_tunes(tmp_path, repository, no_gpu, source):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
     (packages,) = venv.glob("lib/*/site-packages")
     (packages / "paths.pth").write_text(f"{tmp_path / 'site'}\n{sysconfig.get_path('purelib')}\n")
-    (packages / "nvidia").symlink_to(Path(sysconfig.get_path("purelib"), "nvidia"))  # NVRTC is sought only here
     command = [venv / "bin/python", tmp_path / "site/bin/tiletune", "tune", "72x40x56", "--trials", "1", "--json"]
     assert json.loads(subprocess.check_output(command, cwd=tmp_path))["state"] == "succeeded"

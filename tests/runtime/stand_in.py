@@ -11,7 +11,7 @@ from tests.conftest import CACHE
 from tests.programs import H100
 from tests.runtime.numpy_kernel import NumpyKernel
 from tiletune.runtime.emulator.device import Emulator
-from tiletune.workers.on_device import Station
+from tiletune.workers.stations import Station
 
 VENDOR_TIMES_US = 130, 110, 50  # the last is also wrong
 STATION = Station(

@@ -1,5 +1,6 @@
 """The command line. `commands` declares each command; the modules beside it do the work."""
 
+import gc
 import importlib
 import sys
 
@@ -8,6 +9,7 @@ import click
 from tiletune.kernels.errors import Refusal, TiletuneError
 
 EXIT_FAILED, EXIT_BAD_INPUT = 1, 2
+_GC_THRESHOLD = 50_000  # with the default of 700, collecting takes a fifth of the time that the imports do
 _SERVER_PACKAGES = (
     "alembic",
     "celery",
@@ -36,6 +38,7 @@ for family in "tuning", "importing", "deploying", "exporting", "browsing", "oper
 
 
 def main() -> None:
+    gc.set_threshold(_GC_THRESHOLD)
     try:
         tiletune(prog_name="tiletune")
     except Exception as error:

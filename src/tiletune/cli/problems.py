@@ -8,7 +8,7 @@ import click
 
 from tiletune.cli import preview
 from tiletune.client.importers import MAX_FILE_BYTES, ImportOptions, import_bytes, import_path
-from tiletune.client.importers.collector import as_tf32
+from tiletune.client.importers.shapes import import_shape
 from tiletune.client.wire import MAX_PROBLEMS
 from tiletune.client.workload import Entry, Workload, merged
 from tiletune.kernels.errors import Refusal
@@ -52,11 +52,4 @@ def usable(workload: Workload, path: str) -> tuple[Entry, ...]:
 def _shape(shape: str, options: ImportOptions) -> Entry:
     if re.match(r"-\D", shape):
         raise click.NoSuchOption(shape, ctx=click.get_current_context())
-    sizes = re.split("[x*\N{MULTIPLICATION SIGN}]", shape.lower())
-    if len(sizes) == 1:
-        sizes = shape.split(",")
-    if len(sizes) != len("mnk") and not (options.m and len(sizes) == len("nk")):
-        raise Refusal("shape", f"{shape!r} is not MxNxK, such as 4096x4096x4096, or NxK with --m")
-    fields = dict(zip("knm", reversed(sizes), strict=False))
-    entry = Entry.from_flat({"dtype": "f16"} | fields | options.problem_fields)
-    return as_tf32(entry) if options.tf32 else entry
+    return import_shape(shape, options)
