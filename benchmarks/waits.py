@@ -79,7 +79,9 @@ def main(scratch):
     row("`tiletune tune`, empty cache", [in_home(name, command_line, p) for name, p in PROBLEMS.items()])
     row("the same again, stored", [in_home(name, command_line, p) for name, p in PROBLEMS.items()])
     row("for mi300x, emulator built", [in_home(name, command_line, p, "mi300x") for name, p in PROBLEMS.items()])
-    with subprocess.Popen([*TILETUNE, "serve", "--port", "0"], stdout=subprocess.PIPE, text=True) as server:
+    with subprocess.Popen(
+        [*TILETUNE, "serve", "--port", "0"], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
+    ) as server:
         try:
             url = server.stdout.readline().split()[-1]
             with Client(url) as client:
@@ -91,6 +93,11 @@ def main(scratch):
                 row(
                     "Python, running service, new K",
                     [seconds(client.tune, p | {"k": p["k"] + 1024}) for p in PROBLEMS.values()],
+                )
+                row(
+                    "the same again, stored",
+                    [seconds(client.tune, p | {"k": p["k"] + 1024}) for p in PROBLEMS.values()],
+                    "ms",
                 )
         finally:
             server.terminate()

@@ -64,3 +64,11 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in [
             re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings
         ]
+
+
+def test_every_command_that_prints_a_result_takes_json():
+    leaves = [
+        each for command in tiletune.commands.values() for each in getattr(command, "commands", {"": command}).values()
+    ]
+    without = {command.name for command in leaves if "as_json" not in [parameter.name for parameter in command.params]}
+    assert without == {"serve", "worker", "source"}

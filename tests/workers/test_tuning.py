@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 
 import pytest
 
+from tests import tools as installed
 from tests.programs import H100, edited
 from tests.runtime.stand_in import STATION, VENDOR_TIMES_US, with_time
 from tiletune.client.settings import Settings
@@ -14,6 +15,7 @@ from tiletune.kernels.errors import TiletuneError
 from tiletune.kernels.plan import Program
 from tiletune.kernels.problem import Problem
 from tiletune.kernels.space import generate
+from tiletune.kernels.targets import find_target
 from tiletune.workers.compile_pool import CompilePool
 from tiletune.workers.sandbox import Sandbox
 from tiletune.workers.tuning import Equipment, Tuning
@@ -37,6 +39,7 @@ SABOTAGE = {
     "hung": starting_with("for (volatile int forever = 1; forever;) {}"),
     "wrong": starting_with("if (k > 0) return;"),
     "over_limits": too_big,
+    "spills": starting_with("volatile int scratch[64]; scratch[k % 64] = m; if (scratch[n % 64] < 0) return;"),
     # Right on the tuned problem, which has one matrix, so only the full verification sees it.
     "wrong in a batch": starting_with("if (batch > 1) return;"),
 }
@@ -80,7 +83,7 @@ def tune(tools, monkeypatch, pytestconfig):
 
         equipment = Equipment(Settings(trial_timeout_s=10), station if times_us else None, *tools, rigged)
         fixed = {"task_id": 1, "epoch": 1, "lease_s": 15, "problem": PROBLEM, "target": H100}
-        lease = Lease(**fixed, intrinsic="mma.m16n8k16.f16", **lease, incumbent=incumbent and incumbent[0])
+        lease = Lease(**fixed | {"intrinsic": "mma.m16n8k16.f16"} | lease, incumbent=incumbent and incumbent[0])
         return Tuning(lease, equipment, log, incumbent and incumbent[1]).run(), list(log.trials.values())
 
     return tune
@@ -111,6 +114,14 @@ def test_a_bad_candidate_costs_only_itself(tune):
     for trial, reason in zip(trials, reasons, strict=True):
         assert (reason in trial.reason and trial.time_us is None) if reason else trial.reason is None
     assert (ending.winner.finding.schedule, ending.winner.finding.time_us) == (trials[-1].schedule, 200)
+
+
+def test_an_amd_kernel_that_spills_is_dropped_and_another_is_tried(tune):
+    installed.program("clang-22")
+    ending, trials = tune(sabotage=["spills"], trials=1, target=find_target("mi300x"), intrinsic=None)
+    assert [trial.outcome for trial in trials] == ["over_limits", "passed"]
+    assert "spills" in trials[0].reason
+    assert ending.winner.finding.build.spill_bytes == 0
 
 
 def test_with_no_good_candidate_the_task_says_why(tune):

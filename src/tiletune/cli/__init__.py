@@ -59,6 +59,6 @@ def _explained(error: Exception) -> tuple[object, int]:
     if isinstance(error, TiletuneError | OSError):
         return error, EXIT_FAILED
     if isinstance(error, ModuleNotFoundError) and error.name in _SERVER_PACKAGES:
-        advice = "Install the extras (pip install '.[server,cuda]'), or tune on a service with --server URL"
+        advice = "Install the extras (pip install '.[server,cuda]'), or give a client command --server URL"
         return f"this is the light client, without {error.name}. {advice}", EXIT_FAILED
     raise error

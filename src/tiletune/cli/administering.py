@@ -41,15 +41,16 @@ def list_tokens(database: str | None, as_json: bool) -> None:
         click.echo(f"{token.id:4}  {token.role:8}{token.created_at.date()!s:12}{revoked!s:12}{token.name}")
 
 
-def revoke_token(name: str, database: str | None) -> None:
+def revoke_token(name: str, database: str | None, as_json: bool) -> None:
     from tiletune.service import tokens
 
     with _open(database).writing() as connection:
         token = tokens.revoke(connection, name)
-    click.echo(f"Revoked token {token.id}, {token.name}. Every API process refuses it within a second.")
+    sentence = f"Revoked token {token.id}, {token.name}. Every API process refuses it within a second."
+    click.echo(token.model_dump_json(indent=2) if as_json else sentence)
 
 
-def export_database(file: Path, database: str | None, force: bool) -> None:
+def export_database(file: Path, database: str | None, force: bool, as_json: bool) -> None:
     from tiletune.service import archive
 
     if file.exists() and not force:
@@ -63,24 +64,29 @@ def export_database(file: Path, database: str | None, force: bool) -> None:
     source = _open(location)
     if source.is_sqlite and file.resolve() == Path(source.name):
         raise Refusal("file", "is the database itself")
-    click.echo(f"Exported {_contents(archive.export(source, file))} from {source.name} to {file}")
+    counts = archive.export(source, file)
+    click.echo(
+        json.dumps(counts, indent=2) if as_json else f"Exported {_contents(counts)} from {source.name} to {file}"
+    )
 
 
-def import_database(file: Path, database: str | None) -> None:
+def import_database(file: Path, database: str | None, as_json: bool) -> None:
     from tiletune.service import archive
 
     target = _open(database)
-    click.echo(f"Imported {_contents(archive.restore(target, file))} into {target.name}")
+    counts = archive.restore(target, file)
+    click.echo(json.dumps(counts, indent=2) if as_json else f"Imported {_contents(counts)} into {target.name}")
 
 
-def withdraw(kernel_id: int, reason: str | None, whole_binary: bool, undo: bool, server: str) -> None:
+def withdraw(kernel_id: int, reason: str | None, whole_binary: bool, undo: bool, server: str, as_json: bool) -> None:
     from tiletune.client.api import Client
 
     if not undo and reason is None:
         raise Refusal("reason", "say why with --reason: those who pinned the kernel will read it")
     with Client(server, Settings().token_for(server)) as client:
         kernel = client.reinstate(kernel_id) if undo else client.withdraw(kernel_id, str(reason), whole_binary)
-    click.echo(f"{'Reinstated' if undo else 'Withdrew'} kernel {kernel.id}: {kernel.problem} on {kernel.target}")
+    sentence = f"{'Reinstated' if undo else 'Withdrew'} kernel {kernel.id}: {kernel.problem} on {kernel.target}"
+    click.echo(kernel.model_dump_json(indent=2) if as_json else sentence)
 
 
 def _open(location: str | None) -> "Database":

@@ -29,7 +29,7 @@ def lock(server: str | None, path: str, as_json: bool, **options: Any) -> None:
     click.echo(pinned.model_dump_json(indent=2) if as_json else f"Wrote {path}: {summary(pinned)}")
 
 
-def fetch(out: str, server: str | None, allow_withdrawn: bool, path: str) -> None:
+def fetch(out: str, server: str | None, allow_withdrawn: bool, path: str, as_json: bool) -> None:
     pinned, bundle = Lock.read(path), None
     if not server and pinned.server:
         try:
@@ -49,7 +49,7 @@ def fetch(out: str, server: str | None, allow_withdrawn: bool, path: str) -> Non
         with _service(server) as client:
             bundle = Bundle.download(client, pinned, allow_withdrawn)
     bundle.write(out)
-    click.echo(f"Wrote {out}: {summary(pinned)}")
+    click.echo(pinned.model_dump_json(indent=2) if as_json else f"Wrote {out}: {summary(pinned)}")
 
 
 def summary(pinned: Lock) -> str:

@@ -1,5 +1,6 @@
 """`tiletune export`."""
 
+import json
 from pathlib import Path
 
 import click
@@ -13,7 +14,7 @@ from tiletune.kernels.errors import Refusal
 _MARK = b"by `tiletune export --c`"  # in the first line of both files
 
 
-def write_c(bundle: str, out: Path, name: str) -> None:
+def write_c(bundle: str, out: Path, name: str, as_json: bool) -> None:
     tuned = Bundle.read(bundle).tuned
     files = {out.expanduser() / file: text for file, text in to_c(tuned, name).items()}
     for path in files:
@@ -23,7 +24,9 @@ def write_c(bundle: str, out: Path, name: str) -> None:
     for path, text in files.items():
         write_atomically(path, text.encode(), 0o644)
     count = f"{len(tuned)} kernel{'s' * (len(tuned) > 1)}"
-    click.echo(f"Wrote {count} for {tuned[0].record.target} to {' and '.join(map(str, files))}")
+    written = {"files": list(map(str, files)), "kernels": len(tuned)}
+    sentence = f"Wrote {count} for {tuned[0].record.target} to {' and '.join(map(str, files))}"
+    click.echo(json.dumps(written, indent=2) if as_json else sentence)
     if any(kernel.record.evidence == Evidence.EMULATED for kernel in tuned):
         click.echo("Some are emulated: they have never run on a GPU.", err=True)
     if any(kernel.record.vendor_wins for kernel in tuned):

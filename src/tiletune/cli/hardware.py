@@ -4,11 +4,11 @@ import json
 from typing import Any
 
 import click
-from pydantic import TypeAdapter
 from rich.console import Console
 from rich.table import Column, Table
 
-from tiletune.client.wire import IntrinsicEntry, JobRequest, SpelledPool
+from tiletune.client.catalogue_wire import TableFilter
+from tiletune.client.wire import IntrinsicEntry, JobRequest
 from tiletune.kernels.compilers import compiler_for
 from tiletune.kernels.errors import Refusal
 from tiletune.kernels.intrinsics import INTRINSICS, intrinsics_of
@@ -19,7 +19,7 @@ from tiletune.search.model import estimate_us
 
 
 def intrinsics(target: str | None, pool: str | None, as_json: bool) -> None:
-    wanted: Pool | None = TypeAdapter(SpelledPool | None).validate_python(pool)
+    wanted = TableFilter(target=target, pool=pool).pool
     if target or wanted == Pool.VULKAN:
         records = intrinsics_of(_target(target, wanted))
     else:

@@ -38,8 +38,13 @@ def lock(**given: Any) -> None:
 @click.option("--server", metavar="URL", help="[default: where the lock was made; asked without a token]")
 @click.option("--allow-withdrawn", is_flag=True, help="Fetch even a kernel that has been withdrawn.")
 @_lock_file
+@options.as_json
 def fetch(**given: Any) -> None:
-    """Download what tiletune.lock pins into a bundle, for `tiletune.load`."""
+    """Download what tiletune.lock pins into a bundle, for `tiletune.load`.
+
+    \b
+    tiletune fetch --out bundle/
+    """
     from tiletune.cli import deploying
 
     deploying.fetch(**given)
@@ -51,7 +56,11 @@ def fetch(**given: Any) -> None:
 @click.option("--hashes-only", is_flag=True, help="Leave this machine's devices alone.")
 @options.as_json
 def check(**given: Any) -> None:
-    """Check a bundle's hashes, and where its device is present, verify and time its kernels again."""
+    """Check a bundle's hashes, and where its device is present, verify and time its kernels again.
+
+    \b
+    tiletune check bundle/ --server http://127.0.0.1:8000
+    """
     from tiletune.cli import checking
 
     sys.exit(0 if checking.check(**given) else 1)

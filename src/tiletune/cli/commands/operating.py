@@ -83,6 +83,7 @@ def list_tokens(**given: Any) -> None:
 @token.command("revoke")
 @click.argument("name", metavar="NAME_OR_ID")
 @_database
+@options.as_json
 def revoke_token(**given: Any) -> None:
     """Revoke a token."""
     from tiletune.cli import administering
@@ -99,6 +100,7 @@ def db() -> None:
 @click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
 @_database
 @click.option("--force", is_flag=True, help="Replace FILE if it exists.")
+@options.as_json
 def export_database(**given: Any) -> None:
     """Write everything to one file. The service may keep running."""
     from tiletune.cli import administering
@@ -109,6 +111,7 @@ def export_database(**given: Any) -> None:
 @db.command("import")
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @_database
+@options.as_json
 def import_database(**given: Any) -> None:
     """Load an exported file into an empty database."""
     from tiletune.cli import administering
@@ -122,6 +125,7 @@ def import_database(**given: Any) -> None:
 @click.option("--whole-binary", is_flag=True, help="Also from every other problem that the same binary serves.")
 @click.option("--undo", is_flag=True, help="Reinstate it.")
 @click.option("--server", default="http://127.0.0.1:8000", show_default=True, metavar="URL")
+@options.as_json
 def withdraw(**given: Any) -> None:
     """Stop serving a kernel. This needs an admin token."""
     from tiletune.cli import administering
