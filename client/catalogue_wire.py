@@ -31,6 +31,10 @@ class KernelFilter(Form):
         default=None, description="Default: desc for newest, tflops and speedup; asc for the others."
     )
 
+    @property
+    def descending(self) -> bool:
+        return self.order == "desc" if self.order else self.sort in ("newest", "tflops", "speedup")
+
 
 class TableFilter(Record):
     pool: SpelledPool | None = None

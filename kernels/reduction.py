@@ -2,7 +2,7 @@
 
 import math
 
-from tiletune.kernels.families.tiling import output_tile
+from tiletune.kernels.families.tiling import m_step, output_tile
 from tiletune.kernels.problem import Problem
 from tiletune.kernels.schedule import Schedule
 
@@ -26,8 +26,7 @@ def reduced(problem: Problem, schedule: Schedule) -> Problem:
 def ragged(problem: Problem, schedule: Schedule) -> Problem:
     """A kernel serves any M and batch, so it is also checked in a batch, with M ending inside a tile and a long K."""
     tile_m, _ = _cluster_tile(problem, schedule)
-    # When A is stored [k,m], M decides its alignment.
-    step = 8 * schedule.a_vector_bytes // problem.dtype.bits if problem.trans_a else 1
+    step = m_step(problem, schedule)
     k = _like(problem, problem.k, schedule.tile_k, _k_tiles(schedule) + 1)
     return reduced(problem, schedule).resized(m=(tile_m // step + 3) * step, k=k, batch=2)
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tiletune.kernels.families.tiling import m_step
 from tiletune.kernels.problem import Problem
 from tiletune.kernels.schedule import Schedule
 from tiletune.kernels.targets import Target
@@ -179,8 +180,7 @@ class Cover:
     def _estimated(self, schedule: Schedule) -> Floats:
         if schedule not in self._estimates:
             logs = np.log([estimate_us(problem, self._target, schedule) for problem in self._problems])
-            step = 8 * schedule.a_vector_bytes // self._problem.dtype.bits if self._problem.trans_a else 1
-            self._estimates[schedule] = np.where(self._alignments % step == 0, logs, np.inf)
+            self._estimates[schedule] = np.where(self._alignments % m_step(self._problem, schedule) == 0, logs, np.inf)
         return self._estimates[schedule]
 
     def _predicted(self) -> dict[Schedule, Floats]:

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import Connection, Row, Select, select, tuple_
+from sqlalchemy import Column, Connection, Row, Select, select, tuple_
 
 from tiletune.client.catalogue_wire import KernelFilter, Promotion, StoredKernel, Withdrawal
 from tiletune.client.errors import NotFound
@@ -16,29 +16,22 @@ from tiletune.service import catalogue
 from tiletune.service.paging import Paging
 from tiletune.service.tables import best, kernels, promotions, withdrawals
 
-COLUMNS = {"newest": "kernel_id", "time": "time_us"}
-LARGEST_FIRST = "newest", "tflops", "speedup"
+_COLUMNS = {"newest": "kernel_id", "time": "time_us"}
 
 
 class KernelQuery(KernelFilter, Paging):
     pass
 
 
-def best_kernels(connection: Connection, query: KernelQuery, targets: Sequence[Target]) -> Page[Kernel]:
-    texts, after = best_texts(connection, query, targets)
-    return Page[Kernel](items=[Kernel.model_validate_json(text) for text in texts], next=after)
-
-
 def best_texts(connection: Connection, query: KernelQuery, targets: Sequence[Target]) -> tuple[list[str], int | None]:
     """The cursor is a kernel's id. A kernel never changes, so it marks its place even once it has been beaten."""
-    column = best.c[COLUMNS.get(query.sort, query.sort)]
-    keys = list(dict.fromkeys([column, best.c.kernel_id]))
-    descending = query.order == "desc" if query.order else query.sort in LARGEST_FIRST
-    matching = filtered(query, targets).order_by(*(key.desc() if descending else key for key in keys))
+    keys = sort_keys(query)
+    column = keys[0]
+    matching = filtered(query, targets).order_by(*(key.desc() if query.descending else key for key in keys))
 
     def past(rows: Select[Any], facts: dict[str, Any], names: Sequence[str]) -> Select[Any]:
         place, mark = tuple_(*(best.c[name] for name in names)), tuple(facts[name] for name in names)
-        return rows.where(place < mark if descending else place > mark)
+        return rows.where(place < mark if query.descending else place > mark)
 
     parts = [matching]
     if column.nullable:  # the kernels that lack the figure come last, in either direction
@@ -57,6 +50,11 @@ def best_texts(connection: Connection, query: KernelQuery, targets: Sequence[Tar
             rows += connection.execute(part.limit(query.limit + 1 - len(rows)))
     page, after = query.cut(rows, best.c.kernel_id)
     return catalogue.texts_of(connection, [row.kernel_id for row in page]), after
+
+
+def sort_keys(query: KernelFilter) -> list[Column[Any]]:
+    """The chosen column, then the id to settle ties."""
+    return list(dict.fromkeys([best.c[_COLUMNS.get(query.sort, query.sort)], best.c.kernel_id]))
 
 
 def filtered(query: KernelFilter, targets: Sequence[Target]) -> Select[Any]:

@@ -42,6 +42,14 @@ class Bench:
         self.prepare()
         return self._sandbox.call(self._timeout_s, function, self._setup, *args, **kwargs)
 
+    def vendor_rank(self, library: str | None, note: Callable[[str], object]) -> int | None:
+        """Which of the library's kernels to race. If the library fails, that is noted and tuning goes on."""
+        try:
+            return self.run(on_device.choose_vendor) if library else None
+        except Failure as failure:
+            note(f"{library} was not raced: {failure}")
+            return None
+
     def release(self) -> None:
         if self._sandbox.running:
             with contextlib.suppress(Failure):  # the child is gone, and its memory with it

@@ -15,7 +15,9 @@ from tiletune.kernels.problem import Problem
 from tiletune.kernels.schedule import Schedule
 from tiletune.kernels.space import generate
 from tiletune.kernels.targets import Pool, Target
+from tiletune.workers.bench import Bench
 from tiletune.workers.compile_pool import CompilePool
+from tiletune.workers.on_device import Setup
 from tiletune.workers.sandbox import Failure, Sandbox
 from tiletune.workers.stations import Station
 
@@ -37,6 +39,17 @@ class Equipment:
     compilers: CompilePool
     sandbox: Sandbox
     generate: Callable[[Problem, Schedule], Program] = generate
+
+    def bench(self, problem: Problem, target: Target, guess_us: float, timed: bool = True) -> Bench:
+        setup = Setup(
+            station=self.station,
+            architecture=target.architecture,
+            problem=problem,
+            guess_us=guess_us,
+            cache=self.settings.cache,
+            timed=timed,
+        )
+        return Bench(self.sandbox, setup, self.settings.trial_timeout_s)
 
 
 class Programs:

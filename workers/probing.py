@@ -18,7 +18,6 @@ from tiletune.search.study import Search
 from tiletune.workers import on_device
 from tiletune.workers.bench import Bench
 from tiletune.workers.equipment import Equipment, Programs, Progress
-from tiletune.workers.on_device import Setup
 from tiletune.workers.sandbox import Failure
 
 _FINALISTS, _RACE_S = 4, 0.1
@@ -72,7 +71,7 @@ class Prober:
             program = self._program(schedule, m)
             checks = bench.run(on_device.verify, program, schedule)
             if self.measures:
-                rank = self._vendor_rank(bench)
+                rank = bench.vendor_rank(self._lease.target.pool.vendor_library, self.notes.setdefault)
                 guess_us = bench.run(on_device.measure, program, 0).time_us
                 timing, vendor, *_ = *bench.run(on_device.race, [program], rank, _RACE_S, guess_us), None
         except Failure as failure:
@@ -144,14 +143,6 @@ class Prober:
             self._record(schedule, m, failure=failure)
             return None
 
-    def _vendor_rank(self, bench: Bench) -> int | None:
-        library = self._lease.target.pool.vendor_library
-        try:
-            return bench.run(on_device.choose_vendor) if library else None
-        except Failure as failure:
-            self.notes[f"{library} was not raced: {failure}"] = None
-            return None
-
     def _record(self, schedule: Schedule, m: int, time_us: float | None = None, failure: Failure | None = None) -> None:
         if failure:
             self.cover.ban(schedule)
@@ -186,14 +177,6 @@ class Prober:
         if self._open is None or self._open[0] not in ((m, timed), (m, True)):
             if self._open:
                 self._open[1].release()
-            equipment, lease = self._equipment, self._lease
-            setup = Setup(
-                station=equipment.station,
-                architecture=lease.target.architecture,
-                problem=lease.problem.resized(m=m),
-                guess_us=self.cover.estimate_us(first, m),
-                cache=equipment.settings.cache,
-                timed=timed,
-            )
-            self._open = (m, timed), Bench(equipment.sandbox, setup, equipment.settings.trial_timeout_s)
+            problem, guess_us = self._lease.problem.resized(m=m), self.cover.estimate_us(first, m)
+            self._open = (m, timed), self._equipment.bench(problem, self._lease.target, guess_us, timed)
         return self._open[1]

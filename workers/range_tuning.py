@@ -158,10 +158,8 @@ class RangeTuning:
         samples = self._grid.samples(taken, self._rng)
         for index, m in enumerate(self._in_time(samples, self._deadline)):
             schedule, now = cover.serving(stretches, m), time.monotonic()
-            known, until = (
-                [schedule, *cover.contenders(m)[:_CONTENDERS]],
-                now + (self._deadline - now) / (len(samples) - index),
-            )
+            known = [schedule, *cover.contenders(m)[:_CONTENDERS]]
+            until = now + (self._deadline - now) / (len(samples) - index)
             costs_us = self._prober.costs_us(m, known, min(self._trials, _CHECK_TRIALS), until)
             if schedule in costs_us:
                 self._checks[m] = _Check(schedule, costs_us)
@@ -188,19 +186,15 @@ class RangeTuning:
         points = []
         for m in sorted({*cover.tuned, *self._checks}):
             schedule = cover.serving(stretches, m)
-            costs_us, estimate_us = (
-                self._checks[m].costs_us if m in self._checks else cover.costs_us(m),
-                cover.estimate_us(schedule, m),
-            )
+            costs_us = self._checks[m].costs_us if m in self._checks else cover.costs_us(m)
+            estimate_us = cover.estimate_us(schedule, m)
             if not self._prober.measures:
                 costs_us = {each: cost for each, cost in costs_us.items() if cover.allows(each)} | {
                     schedule: estimate_us
                 }
             if schedule in costs_us:
-                time_us, excess = (
-                    costs_us[schedule] if self._prober.measures else None,
-                    _Check(schedule, costs_us).excess,
-                )
+                time_us = costs_us[schedule] if self._prober.measures else None
+                excess = _Check(schedule, costs_us).excess
                 figures = {"estimate_us": estimate_us, "time_us": time_us, "excess": excess}
                 points.append(Point(m=m, kernel_id=kernels.index(schedule), tuned=m not in self._checks, **figures))
         winners = []
@@ -218,10 +212,8 @@ class RangeTuning:
         if not table.complete:
             yield "the search was cut short; tune again with a larger budget to continue it"
         if misses := [point for point in table.points if point.excess > PROMISE]:
-            worst, basis = (
-                max(misses, key=lambda point: point.excess),
-                "" if self._prober.measures else ", by the model",
-            )
+            worst = max(misses, key=lambda point: point.excess)
+            basis = "" if self._prober.measures else ", by the model"
             yield (
                 f"{len(misses)} of {len(table.points)} values of M are more than {PROMISE:.0%} slower than their best"
                 f"{basis}; the worst is {worst.excess:.1%} at M = {worst.m}"

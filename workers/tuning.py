@@ -13,9 +13,7 @@ from tiletune.kernels.verification import Checked
 from tiletune.runtime.timing import Timing
 from tiletune.search.study import Proposal, Search
 from tiletune.workers import on_device
-from tiletune.workers.bench import Bench
 from tiletune.workers.equipment import Equipment, Programs, Progress
-from tiletune.workers.on_device import Setup
 from tiletune.workers.sandbox import Failure
 
 MEASURED_TRIALS, EMULATED_TRIALS = 48, 3
@@ -50,14 +48,7 @@ class Tuning:
         default = MAX_TRIALS if until_budget else MEASURED_TRIALS if self._measures else min(emulated, MAX_TRIALS)
         self._limit = max(min(lease.trials or default, len(table)), len(self._trials))
         progress.plan(None if until_budget else self._limit)
-        setup = Setup(
-            station=equipment.station,
-            architecture=lease.target.architecture,
-            problem=lease.problem,
-            guess_us=self._search.best_estimate_us,
-            cache=equipment.settings.cache,
-        )
-        self._bench = Bench(equipment.sandbox, setup, equipment.settings.trial_timeout_s)
+        self._bench = equipment.bench(lease.problem, lease.target, self._search.best_estimate_us)
         self._programs = Programs(lease.problem, lease.target, equipment)
         self._verified: dict[int, list[Checked]] = {}  # by trial number
         self._vendor_rank: int | None = None
@@ -137,11 +128,7 @@ class Tuning:
 
     def _enlist_rivals(self) -> None:
         """Each is tried alone first, so that one that fails cannot spoil the race."""
-        library = self._lease.target.pool.vendor_library
-        try:
-            self._vendor_rank = self._bench.run(on_device.choose_vendor) if library else None
-        except Failure as failure:
-            self._notes.append(f"{library} was not raced: {failure}")
+        self._vendor_rank = self._bench.vendor_rank(self._lease.target.pool.vendor_library, self._notes.append)
         try:
             if self._incumbent:
                 self._bench.run(on_device.measure, self._incumbent, None)

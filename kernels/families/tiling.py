@@ -46,6 +46,11 @@ def read_operands(problem: Problem, schedule: Schedule) -> tuple[Operand, Operan
     )
 
 
+def m_step(problem: Problem, schedule: Schedule) -> int:
+    """What M must be a multiple of. When A is stored [k,m], M decides its alignment."""
+    return 8 * schedule.a_vector_bytes // problem.dtype.bits if problem.trans_a else 1
+
+
 def load_factors(problem: Problem, pack_a: bool = False, pack_b: bool = False) -> dict[str, Any]:
     a, b = stored_operands(problem)
     return {"a_vector_bytes": a.vector_bytes, "b_vector_bytes": b.vector_bytes, "pack_a": pack_a, "pack_b": pack_b}

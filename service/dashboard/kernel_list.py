@@ -47,17 +47,11 @@ class Browsing(KernelFilter):
         """A form sends its empty fields too."""
         return cls.model_validate(_given(request))
 
-    @property
-    def descending(self) -> bool:
-        return self.order == "desc" if self.order else self.sort in listing.LARGEST_FIRST
-
     def ordered(self, targets: Sequence[Target]) -> Select[Any]:
         """Kernels that lack the figure come last."""
-        column = best.c[listing.COLUMNS.get(self.sort, self.sort)]
-        first, *rest = (
-            key.desc() if self.descending else key.asc() for key in dict.fromkeys([column, best.c.kernel_id])
-        )
-        return listing.filtered(self, targets).order_by(first.nulls_last() if column.nullable else first, *rest)
+        keys = listing.sort_keys(self)
+        first, *rest = (key.desc() if self.descending else key.asc() for key in keys)
+        return listing.filtered(self, targets).order_by(first.nulls_last() if keys[0].nullable else first, *rest)
 
 
 @router.get("/")

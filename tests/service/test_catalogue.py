@@ -8,6 +8,7 @@ import pytest
 from tests.service.records import H100, PROBLEM, SCHEDULES, ended, winner
 from tests.service.storing import join, store, submit
 from tiletune.client.catalogue_wire import WithdrawalRequest
+from tiletune.client.wire import Kernel, Page
 from tiletune.client.worker_wire import Rival
 from tiletune.kernels.errors import Refusal
 from tiletune.kernels.problem import Problem
@@ -25,7 +26,8 @@ FIGURES = {
 
 
 def page(db, **query):
-    return listing.best_kernels(db, listing.KernelQuery(**query), KNOWN_TARGETS)
+    texts, after = listing.best_texts(db, listing.KernelQuery(**query), KNOWN_TARGETS)
+    return Page[Kernel](items=[Kernel.model_validate_json(text) for text in texts], next=after)
 
 
 def paged(db, **query):
