@@ -122,6 +122,9 @@ class Problem(Record):
     def flops(self) -> int:
         return 2 * self.batch * self.m * self.n * self.b_parts * self.k
 
+    def tflops(self, time_us: float) -> float:
+        return self.flops / time_us / 1e6
+
     @property
     def size_bytes(self) -> int:
         return sum(storage.size_bytes for storage in self.storage.values())

@@ -93,7 +93,7 @@ def listed_facts(kernel: Kernel) -> dict[str, Any]:
         "n": problem.n,
         "k": problem.k,
         "time_us": time_us,
-        "tflops": time_us and problem.flops / time_us / 1e6,
+        "tflops": time_us and problem.tflops(time_us),
         "speedup": time_us and vendor_time_us and vendor_time_us / time_us,
     }
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from tiletune.client.importers.operands import flag, whole
 from tiletune.kernels.errors import Refusal
+from tiletune.kernels.formula import cdiv
 
 MAX_LAYERS = 10_000
 
@@ -98,7 +99,7 @@ class Model:
         for layer in blocks:
             # GPT-2's Conv1D stores its weight [k,n].
             yield layer._replace(name=names.get(layer.name, layer.name), trans_b=self._kind != "gpt2")
-        yield Layer("lm_head", -(-self._size("vocab_size") // self._shards), self._hidden, 1)
+        yield Layer("lm_head", cdiv(self._size("vocab_size"), self._shards), self._hidden, 1)
 
     def _attention(self) -> Iterator[Layer]:
         heads = self._size("num_attention_heads")

@@ -92,6 +92,6 @@ def _intensity(kernel: KernelRow) -> float:
 
 
 def _speed(kernel: KernelRow, time_us: float, who: str) -> dict[str, Any]:
-    tflops = kernel.problem.flops / time_us / 1e6
+    tflops = kernel.problem.tflops(time_us)
     note = f"{kernel.problem}, {who}: {figure(tflops)} TFLOP/s"
     return {"x": _intensity(kernel), "y": tflops, "note": note, "href": f"/kernels/{kernel.id}"}

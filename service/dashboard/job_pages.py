@@ -14,6 +14,7 @@ from sqlalchemy import Connection, Row, case, func, select
 from tiletune.client.errors import NotFound
 from tiletune.client.wire import MAX_TRIALS, Outcome, State, Trial
 from tiletune.client.workload import Entry
+from tiletune.kernels.formula import cdiv
 from tiletune.kernels.problem import Problem
 from tiletune.kernels.space import generate
 from tiletune.kernels.targets import Pool, Target
@@ -69,7 +70,7 @@ def one_job(
     with service.database.reading() as connection:
         job = jobs.find(connection, job_id)
         number = problem or _running(connection, job) or 1
-        problems = Pager(-(-number // _PROBLEM_ROWS), job.problems, _PROBLEM_ROWS)
+        problems = Pager(cdiv(number, _PROBLEM_ROWS), job.problems, _PROBLEM_ROWS)
         searches = _searches(connection, job, problems.start + 1, problems.stop)
         (chosen,) = _searches(connection, job, number, number)
         tried = _trials(connection, chosen)

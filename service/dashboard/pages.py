@@ -16,6 +16,7 @@ from pydantic import ValidationError
 from tiletune.client.errors import NotFound, Unreachable, as_refusal
 from tiletune.client.wire import Role
 from tiletune.kernels.errors import Refusal
+from tiletune.kernels.formula import cdiv
 from tiletune.service import access
 from tiletune.service.dashboard import assets, wording
 
@@ -51,7 +52,7 @@ class Pager:
 
     @property
     def last(self) -> int:
-        return max(1, -(-self.total // self.rows))
+        return max(1, cdiv(self.total, self.rows))
 
     @property
     def number(self) -> int:

@@ -35,7 +35,7 @@ class KernelRow(Reply):
 
     @property
     def tflops(self) -> float | None:
-        return self.time_us and self.problem.flops / self.time_us / 1e6
+        return self.time_us and self.problem.tflops(self.time_us)
 
     @property
     def speedup(self) -> float | None:

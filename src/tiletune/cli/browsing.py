@@ -62,9 +62,7 @@ def jobs(job: str | None, state: str | None, limit: int, server: str | None, as_
                 return
             click.echo(f"Job {found.id} is {found.state}" + (f": {found.waiting}" if found.waiting else "") + "\n")
             display.results(found, server)
-            for task in found.tasks:
-                if task.message:
-                    click.echo(f"tiletune: {task.entry}: {task.message}", err=True)
+            display.messages(found)
             return
         listed = _first(client.jobs(state), limit)
     if as_json:
@@ -180,7 +178,7 @@ def _kernel_row(kernel: Kernel) -> Sequence[str]:
         kernel.target,
         kernel.evidence,
         f"{time_us:.2f} us" if time_us else "not timed",
-        f"{kernel.problem.flops / time_us / 1e6:.4g}" if time_us else "-",
+        f"{kernel.problem.tflops(time_us):.4g}" if time_us else "-",
         f"{vendor_time_us / time_us:.2f}x {verdict}" if time_us and vendor_time_us else "-",
         kernel.intrinsic,
     )

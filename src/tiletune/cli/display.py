@@ -60,6 +60,12 @@ def results(job: Job, server: str | None) -> None:
     click.echo(f"Dashboard: {server or f'run `{_program()} serve`, then open http://127.0.0.1:8000'}")
 
 
+def messages(job: Job) -> None:
+    for task in job.tasks:
+        if task.message:
+            click.echo(f"tiletune: {task.entry}: {task.message}", err=True)
+
+
 def _program() -> str:
     """How to run tiletune from this shell, whose PATH may lack the virtual environment."""
     return "tiletune" if shutil.which("tiletune") else shlex.quote(str(Path(sys.executable).with_name("tiletune")))
@@ -98,7 +104,7 @@ def _table_facts(table: DispatchTable, kernels: Mapping[int, Kernel]) -> dict[st
 
 def _facts(kernel: Kernel) -> dict[str, str]:
     def speed(time_us: float) -> str:
-        return f"{time_us:.2f} us, {kernel.problem.flops / time_us / 1e6:.4g} TFLOP/s"
+        return f"{time_us:.2f} us, {kernel.problem.tflops(time_us):.4g} TFLOP/s"
 
     facts = {"winner": kernel.intrinsic, "schedule": str(kernel.schedule)}
     if kernel.evidence == Evidence.EMULATED:

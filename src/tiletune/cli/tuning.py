@@ -37,9 +37,7 @@ def tune(server: str | None, as_json: bool, **options: Any) -> bool:
             click.echo(job.model_dump_json(indent=2))
         else:
             display.results(job, server)
-    for task in job.tasks:
-        if task.message:
-            click.echo(f"tiletune: {task.entry}: {task.message}", err=True)
+    display.messages(job)
     return job.state == State.SUCCEEDED
 
 
