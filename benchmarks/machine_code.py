@@ -13,7 +13,7 @@ from tiletune.kernels.compilers import nvrtc
 from tiletune.kernels.space import generate
 from tiletune.kernels.support import legal_schedules
 from tiletune.kernels.targets import find_target
-from tiletune.search.model import estimate_us
+from tiletune.search.model import ranked
 
 CHOICES = 8
 H100 = find_target("h100")
@@ -36,7 +36,7 @@ def main():
     print(f"| case | first choice | registers | loop | of them MMA | of {CHOICES}, spill | serialised | compile, s |")
     print("|---|---|" + "--:|" * 6)
     for _, name, problem in cases.chosen(arguments):
-        table = sorted(legal_schedules(problem, H100, arguments.intrinsic), key=lambda s: estimate_us(problem, H100, s))
+        table = ranked(problem, H100, legal_schedules(problem, H100, arguments.intrinsic))
         binaries, times_s = [], []
         for source in list(dict.fromkeys(generate(problem, schedule).source for schedule in table[: 8 * CHOICES]))[
             :CHOICES

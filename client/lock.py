@@ -171,9 +171,9 @@ def write_atomically(path: Path, content: bytes, mode: int) -> None:
 
 
 def _is_batch_invariant(kernels: Sequence[Kernel]) -> bool:
-    """A binary and its split of K fix the order of every sum. The vendor library promises no order."""
+    """A binary and its split of K fix the order of every sum. Stream-K and the vendor library promise no order."""
     orders = {(kernel.binary_sha256, kernel.schedule.split_k) for kernel in kernels}
-    return len(orders) == 1 and not any(kernel.vendor_wins for kernel in kernels)
+    return len(orders) == 1 and not any(kernel.vendor_wins or kernel.schedule.stream_k for kernel in kernels)
 
 
 def _without_credentials(url: str) -> str:

@@ -79,7 +79,7 @@ class OnGpu:
                     continue
                 if tuned not in self._loaded:
                     self._loaded[tuned] = gpu.load(tuned.program), self._vendor_kernel(tuned)
-                    if tuned.record.schedule.split_k > 1:
+                    if tuned.record.schedule.needs_counters:
                         _counters(gpu)
             self._is_ready = True
 

@@ -14,9 +14,9 @@ def reduced(problem: Problem, schedule: Schedule) -> Problem:
     def shrunk(size: int, tile: int, tiles: int) -> int:
         return min(size, _like(problem, size, tile, tiles))
 
-    # Five tiles or so: two emulated blocks then take several each, through both halves of a ping-pong.
+    # The emulator's three blocks take two tiles each. With eight, ping-pong comes round again and stream-K cuts some.
     return problem.resized(
-        m=shrunk(problem.m, tile_m, 3),
+        m=shrunk(problem.m, tile_m, 4 if schedule.pingpong or schedule.stream_k else 3),
         n=shrunk(problem.n, tile_n, 2),
         k=shrunk(problem.k, schedule.tile_k, _k_tiles(schedule)),
         batch=min(problem.batch, 2),

@@ -3,7 +3,6 @@
 A schedule's time at any M is the model's estimate, corrected by its times at the nearest values where it was raced.
 """
 
-import heapq
 import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -16,8 +15,8 @@ from tiletune.kernels.problem import Problem
 from tiletune.kernels.schedule import Schedule
 from tiletune.kernels.targets import Target
 from tiletune.search.m_grid import Grid
-from tiletune.search.model import estimate_us
-from tiletune.search.surrogate import Floats
+from tiletune.search.model import Model, estimate_us, ranked
+from tiletune.search.traits import Floats
 
 PROMISE = 0.03  # how much slower than the best for its M a table's kernel may be
 MAX_KERNELS = 24
@@ -42,11 +41,12 @@ class Cover:
         self, problem: Problem, target: Target, grid: Grid, table: Callable[[int], Sequence[Schedule]], timed: bool
     ) -> None:
         self._problem, self._target, self._grid, self._table, self._timed = problem, target, grid, table, timed
-        self._problems = [problem.resized(m=cell.m) for cell in grid.cells]
-        self._octaves = np.log2([cell.m for cell in grid.cells])
+        self._values = [cell.m for cell in grid.cells]
+        self._octaves = np.log2(self._values)
         self._weights = np.log2([(cell.last + 1) / cell.first for cell in grid.cells])
         self._alignments = np.array([cell.alignment for cell in grid.cells])
         self._estimates: dict[Schedule, Floats] = {}  # the logarithm, in each cell
+        self._estimates_us: dict[tuple[Schedule, int], float] = {}  # at single values of M
         self._shortlist: set[Schedule] = set()
         self._gaps_tried: set[int] = set()
         self._banned: set[Schedule] = set()
@@ -57,7 +57,9 @@ class Cover:
         return sorted(self._costs_us)
 
     def estimate_us(self, schedule: Schedule, m: int) -> float:
-        return estimate_us(self._problem.resized(m=m), self._target, schedule)
+        if (schedule, m) not in self._estimates_us:
+            self._estimates_us[schedule, m] = estimate_us(self._problem.resized(m=m), self._target, schedule)
+        return self._estimates_us[schedule, m]
 
     def observe(self, m: int, costs_us: Mapping[Schedule, float]) -> None:
         """The times of one race, or without a device the estimates. Its schedules become candidates for every M."""
@@ -66,10 +68,9 @@ class Cover:
 
     def favourites(self, m: int) -> dict[Schedule, float]:
         """The model's best few of the whole legal table at this M, with their estimates."""
-        problem = self._problem.resized(m=m)
-        rows = ((schedule, estimate_us(problem, self._target, schedule)) for schedule in self._table(m))
-        best = heapq.nsmallest(_SHORTLISTED + len(self._banned), rows, key=lambda row: row[1])
-        return dict([row for row in best if self.allows(row[0])][:_SHORTLISTED])
+        table = self._table(m)
+        allowed = filter(self.allows, ranked(self._problem.resized(m=m), self._target, table) if table else ())
+        return {schedule: self.estimate_us(schedule, m) for schedule in itertools.islice(allowed, _SHORTLISTED)}
 
     def scout(self, m: int) -> None:
         """Asks only the model, for `gap`."""
@@ -179,7 +180,7 @@ class Cover:
 
     def _estimated(self, schedule: Schedule) -> Floats:
         if schedule not in self._estimates:
-            logs = np.log([estimate_us(problem, self._target, schedule) for problem in self._problems])
+            logs = np.log(Model(self._problem, self._target, [schedule]).estimates_us(self._values))
             self._estimates[schedule] = np.where(self._alignments % m_step(self._problem, schedule) == 0, logs, np.inf)
         return self._estimates[schedule]
 

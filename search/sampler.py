@@ -12,9 +12,10 @@ from optuna.trial import FrozenTrial, TrialState
 
 from tiletune.kernels.schedule import Schedule
 from tiletune.search.surrogate import Surrogate
+from tiletune.search.traits import Floats
 
 ROW = "row"  # the user attribute that holds a trial's place in the table
-_EXPLORATION = 1.0  # standard deviations of benefit of the doubt
+_EXPLORATION = 1.5  # standard deviations of benefit of the doubt
 
 
 def axes(table: Sequence[Schedule]) -> dict[str, BaseDistribution]:
@@ -27,11 +28,13 @@ def axes(table: Sequence[Schedule]) -> dict[str, BaseDistribution]:
 class TableSampler(BaseSampler):
     """First the model's best row and the warm starts; then the row whose corrected estimate could be lowest."""
 
-    def __init__(self, table: Sequence[Schedule], estimates_us: Sequence[float], warm_rows: Sequence[int]) -> None:
+    def __init__(
+        self, table: Sequence[Schedule], estimates_us: Sequence[float], sensitivities: Floats, warm_rows: Sequence[int]
+    ) -> None:
         self._table, self.axes = table, axes(table)
         self._log_estimates = np.log(estimates_us)
         self._openers = [int(self._log_estimates.argmin()), *warm_rows]
-        self._surrogate = Surrogate(table)
+        self._surrogate = Surrogate(table, sensitivities)
 
     def infer_relative_search_space(self, study: Study, trial: FrozenTrial) -> dict[str, BaseDistribution]:
         return self.axes

@@ -11,7 +11,7 @@ from optuna.trial import TrialState
 from tiletune.kernels.problem import Problem
 from tiletune.kernels.schedule import Schedule
 from tiletune.kernels.targets import Target
-from tiletune.search.model import estimate_us
+from tiletune.search.model import RATES, Model, Rates
 from tiletune.search.sampler import ROW, TableSampler
 
 optuna.logging.set_verbosity(optuna.logging.WARNING)
@@ -33,15 +33,18 @@ class Search:
         sampler: Literal["model", "tpe", "random"] = "model",
         warm_starts: Iterable[Schedule] = (),
         seed: int = 0,
+        rates: Rates = RATES,
     ) -> None:
         self._table = table
         self._rows = {schedule: row for row, schedule in enumerate(table)}
-        self._estimates_us = [estimate_us(problem, target, schedule) for schedule in table]
+        model = Model(problem, target, table)
+        self._estimates_us = model.estimates_us(rates=rates).tolist()
         self.best_estimate_us = min(self._estimates_us)
         self._axes: dict[str, BaseDistribution] = {ROW: IntDistribution(0, len(table) - 1)}
         chosen: BaseSampler
         if sampler == "model":
-            chosen = TableSampler(table, self._estimates_us, [self._rows[s] for s in warm_starts if s in self._rows])
+            warm_rows = [self._rows[schedule] for schedule in warm_starts if schedule in self._rows]
+            chosen = TableSampler(table, self._estimates_us, model.sensitivities(rates), warm_rows)
             self._axes = chosen.axes
         else:
             chosen = TPESampler(seed=seed, constant_liar=True) if sampler == "tpe" else RandomSampler(seed)

@@ -3,80 +3,129 @@
 import itertools
 import math
 from collections.abc import Iterator
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from tiletune.kernels import source as code
 from tiletune.kernels.families import packing, planning, tiling
+from tiletune.kernels.formula import cdiv
 from tiletune.kernels.intrinsics import Intrinsic
-from tiletune.kernels.plan import LaunchPlan, TensorMap
+from tiletune.kernels.plan import MAX_CLUSTER, LaunchPlan, TensorMap
 from tiletune.kernels.problem import Problem
+from tiletune.kernels.roofline import floor_us
 from tiletune.kernels.schedule import Schedule
 from tiletune.kernels.targets import KIB, Target
 
-_LINE_BYTES = 128  # the widest swizzle; one stage is this deep along K
+_LINE_BYTES = 128  # the widest swizzle; a stage is one or two of these deep along K
 _BARRIER_BYTES = 16  # a full and an empty mbarrier per stage
 _WARP_ROWS = 16
-_MAX_SUM_REGISTERS = 192  # what fits the 232 registers of a consumer without spilling
+_OTHER_REGISTERS = 40  # what a consumer needs beside its sums
 _MIN_STAGES, _MAX_STAGES = 3, 16  # wgmma holds two stages, so a third must be loading
 _MAX_SWAPPED_M = 256
+_MAX_DEEP_LINES = 192  # of X and Y together: a larger tile has work enough between two barriers
+_MAX_SLICED_SUMS = {4: 160, 8: 160, 12: 56}  # by the warps of a tile: with more, adding slices spills
+_MIN_STREAMED_K_TILES, _MIN_IDLE_SHARE = 8, 0.02  # below these, evening out the waves cannot pay for the slices
+_MAX_HINTED_US = 100  # hints can save about a microsecond
 
 # Tile rows, the warps that share them, and whether two such sets play ping-pong.
-_CONSUMERS = ((64, 4, False), (128, 8, False), (256, 8, False), (64, 4, True), (128, 4, True))
+_CONSUMERS = ((64, 4, False), (128, 8, False), (192, 12, False), (256, 8, False), (64, 4, True), (128, 4, True))
 # Where the rows are a gated B's, a warpgroup needs one strip of the gate and one of the up half.
 _GATED_CONSUMERS = ((128, 4, False), (256, 8, False), (128, 4, True))
-_CLUSTERS = ((1, 1), (2, 1), (1, 2))
+_CLUSTERS = ((1, 1), (2, 1), (1, 2), (2, 2))
+
+
+class _Registers(NamedTuple):
+    """Of each thread. For consumers to have more than they start with, a whole producer warpgroup gives up its own."""
+
+    at_launch: int
+    consumer: int
+    producer: int
+
+
+# By consumer warps. A quarter of an SM's registers must hold a quarter of the warps, rounded up.
+_REGISTERS = {4: _Registers(232, 232, 0), 8: _Registers(168, 232, 40), 12: _Registers(128, 160, 32)}
 
 
 def schedules(record: Intrinsic, problem: Problem, target: Target) -> Iterator[Schedule]:
+    hinted = (floor_us(problem, target) or 0) < _MAX_HINTED_US
+    for schedule in _tiles(record, problem, target):
+        for variant in _ways_to_share(schedule, problem, target):
+            yield variant
+            if hinted:
+                yield variant.varied(l2_hints=True)
+
+
+def _tiles(record: Intrinsic, problem: Problem, target: Target) -> Iterator[Schedule]:
     # TMA's strides are multiples of 16 bytes, and wgmma transposes only 16-bit types. Other operands are packed.
     packs = (x.vector_bytes < 16 or not (x.k_major or record.dtype.bits == 16) for x in tiling.stored_operands(problem))
-    loads = tiling.load_factors(problem, *packs)
+    loads, line_k = tiling.load_factors(problem, *packs), _LINE_BYTES // problem.dtype.size_bytes()
+    # Promoted sums are taken after each line.
+    may_deepen = min(problem.m, problem.n) <= _MAX_DEEP_LINES and not tiling.promotes(record, problem)
     for swap in (False, True) if problem.m <= min(_MAX_SWAPPED_M, problem.n) else (False,):
         rows, columns = tiling.sides(problem, swap)
         row_parts, column_parts = _parts(problem, swap)
         step = 16 * column_parts
-        for (tile_m, warps_m, pingpong), tile_n, (cluster_m, cluster_n), store in itertools.product(
+        # The narrowest wgmma has 8 columns. That is too few for a transposed line, or to share between blocks.
+        narrowest = [8] * (swap and columns <= 8 and (loads["pack_a"] or not problem.trans_a))
+        for (tile_m, warps_m, pingpong), tile_n, store, layers in itertools.product(
             _GATED_CONSUMERS if row_parts > 1 else _CONSUMERS,
-            range(step, min(record.n, columns + step - 1) + 1, step),
-            _CLUSTERS,
+            [*range(step, min(record.n, columns + step - 1) + 1, step), *narrowest],
             _stores(problem, swap),
+            (1, 2) if may_deepen else (1,),
         ):
-            # At least half of a tile, and some of each block of a cluster, must lie inside the matrix.
-            if tile_m >= 2 * max(rows, record.m * row_parts) or rows <= (cluster_m - 1) * tile_m:
-                continue
-            if columns <= (cluster_n - 1) * tile_n:
+            # At least half of a tile must lie inside the matrix.
+            if tile_m >= 2 * max(rows, record.m * row_parts) or (layers > 1 and tile_m + tile_n > _MAX_DEEP_LINES):
                 continue
             schedule = Schedule(
                 intrinsic=record.name,
                 tile_m=tile_m,
                 tile_n=tile_n,
-                tile_k=_LINE_BYTES // problem.dtype.size_bytes(),
+                tile_k=layers * line_k,
                 warps_m=warps_m,
                 stages=0,
                 swap=swap,
                 pingpong=pingpong,
-                cluster_m=cluster_m,
-                cluster_n=cluster_n,
                 store=store,
                 **loads,
             )
-            if _sum_registers(record, problem, schedule) > _MAX_SUM_REGISTERS:
+            if not _fits_registers(record, problem, schedule):
                 continue
-            for stages in _stage_choices(record, problem, schedule, target):
-                for variant in tiling.launch_variants(schedule.model_copy(update={"stages": stages}), problem, target):
-                    # With one tile to a block, the second group would have nothing to do.
-                    if not pingpong or tiling.tile_count(problem, variant) * variant.split_k > target.sm_count:
-                        yield variant
+            for (cluster_m, cluster_n), stages in itertools.product(
+                _CLUSTERS if tile_n > 8 else _CLUSTERS[:1], _stage_choices(record, problem, schedule, target)
+            ):
+                # So must some of each block of a team.
+                if rows > (cluster_m - 1) * tile_m and columns > (cluster_n - 1) * tile_n:
+                    yield schedule.varied(stages=stages, cluster_m=cluster_m, cluster_n=cluster_n)
+
+
+def _ways_to_share(schedule: Schedule, problem: Problem, target: Target) -> Iterator[Schedule]:
+    """Of the work among the SMs: in whole tiles, in slices of K, or by stream-K."""
+    tiles, k_tiles = tiling.tile_count(problem, schedule), cdiv(problem.k, schedule.tile_k)
+    for variant in tiling.launch_variants(schedule, problem, target):
+        # With one tile to a block, the second group would have nothing to do.
+        if not schedule.pingpong or tiles * variant.split_k > target.sm_count:
+            yield variant
+    # Clusters of four leave SMs idle, which is what these two are there to avoid.
+    if schedule.team > 2 or schedule.accumulators > _MAX_SLICED_SUMS[schedule.warps_m]:
+        return
+    if not schedule.pingpong and 4 * schedule.tile_m * schedule.tile_n <= schedule.stages * _tile_bytes(
+        problem, schedule
+    ):
+        for splits in tiling.useful_splits(schedule, problem, target):
+            if splits * schedule.team <= MAX_CLUSTER:
+                yield schedule.varied(split_k=splits, split_in_cluster=True)
+    blocks = target.sm_count - target.sm_count % schedule.team
+    uneven = 1 - tiles / (cdiv(tiles, blocks) * blocks) > _MIN_IDLE_SHARE
+    if uneven and tiles > blocks // (1 if schedule.pingpong else 4) and k_tiles >= _MIN_STREAMED_K_TILES:
+        yield schedule.varied(stream_k=blocks)
 
 
 def footprint(record: Intrinsic, problem: Problem, schedule: Schedule) -> tiling.Footprint:
     consumer_threads = 32 * _consumer_warps(schedule)
-    shared_bytes = schedule.stages * _stage_bytes(schedule) + _staging_bytes(problem, schedule)
+    shared_bytes = schedule.stages * _stage_bytes(problem, schedule) + _staging_bytes(problem, schedule)
     if _rebalances(record, problem, schedule):
-        return tiling.Footprint(consumer_threads + 128, shared_bytes, registers=168)
-    return tiling.Footprint(
-        consumer_threads + 32, shared_bytes, registers=_sum_registers(record, problem, schedule) + 40
-    )
+        return tiling.Footprint(consumer_threads + 128, shared_bytes, _registers(schedule).at_launch)
+    registers = _sum_registers(record, problem, schedule) + _OTHER_REGISTERS
+    return tiling.Footprint(consumer_threads + 32, shared_bytes, registers)
 
 
 def source(record: Intrinsic, problem: Problem, schedule: Schedule) -> str:
@@ -85,7 +134,10 @@ def source(record: Intrinsic, problem: Problem, schedule: Schedule) -> str:
     x_k_major, y_k_major = [operand.k_major for operand in tiling.read_operands(problem, schedule)][_order(schedule)]
     constants = tiling.shared_constants(record, problem, schedule, footprint(record, problem, schedule)) | {
         "PINGPONG": schedule.pingpong,
-        "REBALANCE": _rebalances(record, problem, schedule),
+        "CONSUMER_REGISTERS": _registers(schedule).consumer * _rebalances(record, problem, schedule),
+        "PRODUCER_REGISTERS": _registers(schedule).producer,
+        "STREAM_K": schedule.stream_k > 0,
+        "CLUSTER_K": schedule.cluster // schedule.team,
         "CLUSTER_M": schedule.cluster_m,
         "CLUSTER_N": schedule.cluster_n,
         "X_K_MAJOR": x_k_major,
@@ -102,7 +154,8 @@ def source(record: Intrinsic, problem: Problem, schedule: Schedule) -> str:
         code.templates("instructions.cuh", "instructions_sm90.cuh", "basics.cuh"),
         code.lane_map("MapC", record.accumulator),
         code.wgmma_wrapper(record, instruction, schedule.tile_n, (not x_k_major, not y_k_major)),
-        code.templates("tiles.cuh", "sums.cuh", "output.cuh", "hopper.cu"),
+        code.templates("tiles.cuh", "sums.cuh", "output.cuh"),
+        code.templates("hopper_stages.cuh", "hopper_turns.cuh", "hopper_slices.cuh", "hopper_store.cuh", "hopper.cu"),
         packing.source(problem, schedule),
     ]
     return "\n".join(parts)
@@ -116,16 +169,24 @@ def plan(record: Intrinsic, problem: Problem, schedule: Schedule) -> LaunchPlan:
         if schedule.store == "tma"
         else x
     )
-    batch_steps = planning.integers(*(f"min({name}_batch_pitch, 1)" for name in "ab"[_order(schedule)]))
+    batch_steps = (f"min({name}_batch_pitch, 1)" for name in "ab"[_order(schedule)])
+    loading = planning.integers(*batch_steps, int(schedule.l2_hints))
     return planning.launch_plan(
         problem,
         schedule,
         footprint(record, problem, schedule),
         cluster=schedule.cluster,
         programmatic=True,
-        blocks=f"min(work, resident) * {schedule.cluster}",
-        arguments=(x, y, c, *batch_steps, *planning.output_arguments(schedule), *planning.order_arguments(schedule)),
+        blocks=f"{_teams(schedule)} * {schedule.team}",
+        arguments=(x, y, c, *loading, *planning.output_arguments(schedule), *planning.order_arguments(schedule)),
     )
+
+
+def _teams(schedule: Schedule) -> str:
+    """How many to launch. Each must have work, and one that adds slices in its stages can take only one tile."""
+    if schedule.stream_k:
+        return f"min(tiles * cdiv(k, {schedule.tile_k}), min(resident, {schedule.stream_k // schedule.team}))"
+    return "work" if schedule.split_in_cluster else "min(work, resident)"
 
 
 def _order(schedule: Schedule) -> slice:
@@ -151,7 +212,7 @@ def _stage_choices(record: Intrinsic, problem: Problem, schedule: Schedule, targ
     if not _rebalances(record, problem, schedule) and not schedule.pingpong:
         budgets.append((target.shared_bytes - KIB) // 2)  # the driver keeps 1 KiB for each block
     staging_bytes = _staging_bytes(problem, schedule)
-    counts = (min(_MAX_STAGES, (budget - staging_bytes) // _stage_bytes(schedule)) for budget in budgets)
+    counts = (min(_MAX_STAGES, (budget - staging_bytes) // _stage_bytes(problem, schedule)) for budget in budgets)
     return [count for count in dict.fromkeys(counts) if count >= _MIN_STAGES]
 
 
@@ -163,13 +224,28 @@ def _sum_registers(record: Intrinsic, problem: Problem, schedule: Schedule) -> i
     return schedule.accumulators * (1 + tiling.promotes(record, problem))
 
 
+def _registers(schedule: Schedule) -> _Registers:
+    return _REGISTERS[_consumer_warps(schedule)]
+
+
+def _fits_registers(record: Intrinsic, problem: Problem, schedule: Schedule) -> bool:
+    """ptxas also wants room for one wgmma in the registers that a thread starts with."""
+    registers, sums = _registers(schedule), _sum_registers(record, problem, schedule)
+    return sums + _OTHER_REGISTERS <= registers.consumer and schedule.tile_n // 2 + 26 <= registers.at_launch
+
+
 def _rebalances(record: Intrinsic, problem: Problem, schedule: Schedule) -> bool:
-    """Nine warps get 168 registers each. For more, a whole producer warpgroup must give up its own (setmaxnreg)."""
-    return _consumer_warps(schedule) == 8 and _sum_registers(record, problem, schedule) > 96
+    """Through setmaxnreg, as soon as an epilogue or adding slices could spill."""
+    registers = _registers(schedule)
+    return registers.producer > 0 and _sum_registers(record, problem, schedule) + 72 > registers.at_launch
 
 
-def _stage_bytes(schedule: Schedule) -> int:
-    return (schedule.tile_m + schedule.tile_n) * _LINE_BYTES + _BARRIER_BYTES
+def _tile_bytes(problem: Problem, schedule: Schedule) -> int:
+    return (schedule.tile_m + schedule.tile_n) * problem.dtype.size_bytes(schedule.tile_k)
+
+
+def _stage_bytes(problem: Problem, schedule: Schedule) -> int:
+    return _tile_bytes(problem, schedule) + _BARRIER_BYTES
 
 
 def _store_line_bytes(problem: Problem, schedule: Schedule) -> int:
@@ -182,7 +258,7 @@ def _staging_bytes(problem: Problem, schedule: Schedule) -> int:
 
 
 def _operand_maps(problem: Problem, schedule: Schedule) -> tuple[TensorMap, TensorMap]:
-    """Of X and Y. A box is the share of one slab that one block loads."""
+    """Of X and Y. A box is the share of one layer's slab that one block loads."""
     element_bytes, order = problem.dtype.size_bytes(), _order(schedule)
     row_parts, column_parts = _parts(problem, schedule.swap)
 
@@ -191,7 +267,7 @@ def _operand_maps(problem: Problem, schedule: Schedule) -> tuple[TensorMap, Tens
         if k_major:
             return _tensor_map(matrix, ("k", side), element_bytes, _LINE_BYTES, extent // sharers)
         line_bytes = math.gcd(extent * element_bytes, _LINE_BYTES)
-        return _tensor_map(matrix, (side, "k"), element_bytes, line_bytes, schedule.tile_k // sharers)
+        return _tensor_map(matrix, (side, "k"), element_bytes, line_bytes, _LINE_BYTES // element_bytes // sharers)
 
     (x_name, y_name), (x, y) = ["a", "b"][order], list(tiling.read_operands(problem, schedule))[order]
     return (

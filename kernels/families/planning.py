@@ -11,16 +11,20 @@ from tiletune.kernels.schedule import Schedule
 def launch_plan(
     problem: Problem, schedule: Schedule, block: tiling.Footprint, max_blocks: int = MAX_INT32, **launch: Any
 ) -> LaunchPlan:
-    """`launch` may read `work`, the number of (cluster tile, slice of K) pairs, and `b_side`, B's extent across K."""
+    """`launch` may read `work`, the number of (team's tile, slice of K) pairs, and `b_side`, B's extent across K."""
     (rows, columns), (height, width) = side_names(schedule), tiling.output_tile(problem, schedule)
-    split = schedule.split_k > 1
+    # Streaming cuts fewer than two waves of tiles, and each team starts one more slice.
+    teams = schedule.stream_k // schedule.team
+    cut_tiles, slices = (f"min(tiles, {2 * teams})", f"(cut_tiles + {teams})") if teams else ("tiles", "work")
+    blocks = schedule.team * schedule.needs_counters
     definitions = {
         "b_side": f"n * {problem.b_parts}",
         "tiles": f"batch * cdiv({rows}, {height}) * cdiv({columns}, {width})",
         "work": f"tiles * {schedule.split_k}",
-        "partial_bytes": f"work * {schedule.cluster * schedule.tile_m * schedule.tile_n * 4 * split}",
+        "cut_tiles": cut_tiles,
+        "partial_bytes": f"{slices} * {blocks * schedule.tile_m * schedule.tile_n * 4}",
     }
-    packs, most_blocks = schedule.pack_a or schedule.pack_b, f"work * {schedule.cluster}"
+    packs, most_blocks = schedule.pack_a or schedule.pack_b, f"work * {schedule.team}"
     if packs:
         definitions |= packing.definitions(problem, schedule)
         most_blocks = f"max({most_blocks}, {packing.launch().blocks})"
@@ -36,7 +40,7 @@ def launch_plan(
         definitions=tuple(definitions.items()),
         pre_pass=packing.launch() if packs else None,
         scratch_bytes="partial_bytes" + " + packed_a_bytes + packed_b_bytes" * packs,
-        counter_bytes=f"tiles * {schedule.cluster * schedule.warps_m * schedule.warps_n * 4 * split}",  # one a warp
+        counter_bytes=f"cut_tiles * {blocks * schedule.warps_m * schedule.warps_n * 4}",  # one a warp
         needs=(*_needs(problem, schedule), numbered),
         **launch,
     )

@@ -11,7 +11,7 @@ from tiletune.kernels.problem import Problem
 from tiletune.kernels.schedule import Schedule
 from tiletune.kernels.targets import Target
 
-# Adding the slices needs about as many registers again as the accumulators.
+# Adding the slices takes up to 64 more registers, and larger slices cost more in L2 than they save.
 _MAX_SPLIT_ACCUMULATORS = 64
 _SPLITS = (2, 3, 4, 6, 8, 12, 16, 24, 32)
 _ACTIVATIONS = {None: 0, "relu": 1, "gelu": 2, "silu": 3, "gated_silu": 3}
@@ -68,16 +68,16 @@ def sides(problem: Problem, swap: bool) -> tuple[int, int]:
 
 
 def output_tile(problem: Problem, schedule: Schedule) -> tuple[int, int]:
-    """The rows and columns of C that one cluster writes."""
+    """The rows and columns of C that one team writes."""
     rows, columns = schedule.tile_m * schedule.cluster_m, schedule.tile_n * schedule.cluster_n
     return (rows // problem.b_parts, columns) if schedule.swap else (rows, columns // problem.b_parts)
 
 
 def tile_count(problem: Problem, schedule: Schedule) -> int:
-    """Including the empty tiles that round a cluster up."""
+    """Including the empty tiles that round a team up."""
     rows, columns = sides(problem, schedule.swap)
-    clusters = cdiv(rows, schedule.tile_m * schedule.cluster_m) * cdiv(columns, schedule.tile_n * schedule.cluster_n)
-    return problem.batch * clusters * schedule.cluster
+    teams = cdiv(rows, schedule.tile_m * schedule.cluster_m) * cdiv(columns, schedule.tile_n * schedule.cluster_n)
+    return problem.batch * teams * schedule.team
 
 
 def launch_variants(schedule: Schedule, problem: Problem, target: Target, split: bool = True) -> Iterator[Schedule]:
@@ -87,11 +87,15 @@ def launch_variants(schedule: Schedule, problem: Problem, target: Target, split:
     tall = sides(problem, schedule.swap)[0] > 4 * schedule.tile_m * schedule.cluster_m
     # The band changes nothing while all of one matrix's tiles run at once.
     if tall and tiles // problem.batch > target.sm_count:
-        yield from (schedule.model_copy(update={"band": band}) for band in (4, 16))
-    # Splitting pays only while SMs would idle, and a slice needs enough K tiles to be worth its partial sums.
-    if split and schedule.accumulators <= _MAX_SPLIT_ACCUMULATORS:
-        most = min(2 * target.sm_count // tiles, cdiv(problem.k, schedule.tile_k) // 2)
-        yield from (schedule.model_copy(update={"split_k": splits}) for splits in _SPLITS if splits <= most)
+        yield from (schedule.varied(band=band) for band in (4, 16))
+    if split and tiles <= target.sm_count and schedule.accumulators <= _MAX_SPLIT_ACCUMULATORS:
+        yield from (schedule.varied(split_k=splits) for splits in useful_splits(schedule, problem, target))
+
+
+def useful_splits(schedule: Schedule, problem: Problem, target: Target) -> list[int]:
+    """Splitting pays only while SMs would idle, and a slice needs enough K tiles to be worth its partial sums."""
+    most = min(2 * target.sm_count // tile_count(problem, schedule), cdiv(problem.k, schedule.tile_k) // 2)
+    return [splits for splits in _SPLITS if splits <= most]
 
 
 def direct_store(problem: Problem) -> Literal["pair", "scalar"]:

@@ -65,7 +65,7 @@ def schedules(record: Intrinsic, problem: Problem, target: Target) -> Iterator[S
             # A tile that goes through registers is one stage ahead at most, so further stages would idle.
             for stages in (2, 3, 4, 6) if copy_async else (2,):
                 if block.shared_bytes // 2 * stages <= target.shared_bytes:
-                    yield from tiling.launch_variants(schedule.model_copy(update={"stages": stages}), problem, target)
+                    yield from tiling.launch_variants(schedule.varied(stages=stages), problem, target)
 
 
 def footprint(record: Intrinsic, problem: Problem, schedule: Schedule) -> tiling.Footprint:

@@ -25,8 +25,15 @@ DEVICE int from_lane_zero(int value) { return __shfl_sync(~0u, value, 0); }
 
 DEVICE float as_float(u32 bits) { return __uint_as_float(bits); }
 DEVICE u32 as_bits(float value) { return __float_as_uint(value); }
-DEVICE float fast_exp(float x) { return __expf(x); }
-DEVICE float fast_divide(float x, float y) { return __fdividef(x, y); }
+// Flushing subnormals keeps each to one instruction.
+DEVICE float fast_exp2(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+DEVICE float fast_reciprocal(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
 DEVICE float unpack_f16(u16 code) {
   float value;
   asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(code));
@@ -58,6 +65,14 @@ template <class T>
 DEVICE T read_global(u64 from) { return *static_cast<const T*>(__cvta_global_to_generic(from)); }
 template <class T>
 DEVICE void write_global(u64 to, T value) { *static_cast<T*>(__cvta_global_to_generic(to)) = value; }
+// NVRTC would store these a word at a time.
+DEVICE void write_global(u64 to, u32x2 two) {
+  asm volatile("st.global.v2.u32 [%0], {%1, %2};" :: "l"(to), "r"(two.x), "r"(two.y) : "memory");
+}
+DEVICE void write_global(u64 to, u32x4 four) {
+  asm volatile("st.global.v4.u32 [%0], {%1, %2, %3, %4};"
+               :: "l"(to), "r"(four.x), "r"(four.y), "r"(four.z), "r"(four.w) : "memory");
+}
 template <class T>
 DEVICE T read_shared(u32 from) { return *static_cast<const T*>(__cvta_shared_to_generic(from)); }
 template <class T>

@@ -34,8 +34,8 @@ DEVICE int from_lane_zero(int value) { return __builtin_amdgcn_readlane(value, 0
 
 DEVICE float as_float(u32 bits) { return __builtin_bit_cast(float, bits); }
 DEVICE u32 as_bits(float value) { return __builtin_bit_cast(u32, value); }
-DEVICE float fast_exp(float x) { return __builtin_amdgcn_exp2f(x * 1.44269504f); }
-DEVICE float fast_divide(float x, float y) { return x * __builtin_amdgcn_rcpf(y); }
+DEVICE float fast_exp2(float x) { return __builtin_amdgcn_exp2f(x); }
+DEVICE float fast_reciprocal(float x) { return __builtin_amdgcn_rcpf(x); }
 DEVICE float unpack_f16(u16 code) { return __builtin_bit_cast(_Float16, code); }
 template <class Half>
 DEVICE u32 pack_halves(float low, float high) {

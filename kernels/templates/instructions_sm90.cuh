@@ -10,6 +10,8 @@ DEVICE bool elect_one() {
   return elected;
 }
 DEVICE void sync_cluster() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
+// Orders no memory but what a fence has released, and so spares a device-wide barrier.
+DEVICE void sync_cluster_relaxed() { asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory"); }
 DEVICE void named_barrier_sync(int id, int threads) {
   asm volatile("bar.sync %0, %1;" :: "r"(id), "r"(threads) : "memory");
 }
@@ -20,6 +22,20 @@ template <int COUNT>
 DEVICE void lower_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" :: "n"(COUNT)); }
 template <int COUNT>
 DEVICE void raise_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" :: "n"(COUNT)); }
+
+DEVICE u32x4 read_shared_in_block(u32 from, int rank) {
+  u32x4 four;
+  asm volatile("{ .reg .b32 there; mapa.shared::cluster.u32 there, %4, %5;"
+               " ld.shared::cluster.v4.u32 {%0, %1, %2, %3}, [there]; }"
+               : "=r"(four.x), "=r"(four.y), "=r"(four.z), "=r"(four.w) : "r"(from), "r"(rank) : "memory");
+  return four;
+}
+// Returns the old value, and stores 0 if that is `expected`. Acquires device-wide.
+DEVICE u32 clear_count_if(u64 counter, u32 expected) {
+  u32 old;
+  asm volatile("atom.acquire.gpu.global.cas.b32 %0, [%1], %2, 0;" : "=r"(old) : "l"(counter), "r"(expected) : "memory");
+  return old;
+}
 
 DEVICE void wait_for_previous_grid() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
 DEVICE void let_next_grid_start() { asm volatile("griddepcontrol.launch_dependents;" ::: "memory"); }
@@ -49,16 +65,28 @@ DEVICE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" 
 DEVICE void prefetch_tensor_map(const TensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" :: "l"(&map) : "memory");
 }
-DEVICE void tma_load(u32 to, const TensorMap& map, int column, int row, int batch, u32 barrier) {
-  asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
-               " [%0], [%1, {%2, %3, %4}], [%5];"
-               :: "r"(to), "l"(&map), "r"(column), "r"(row), "r"(batch), "r"(barrier) : "memory");
+DEVICE u64 l2_policy(bool evict_first) {
+  u64 policy;
+  if (evict_first) asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+  else asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(policy));
+  return policy;
+}
+DEVICE void tma_prefetch(const TensorMap& map, int column, int row, int batch) {
+  asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1, %2, %3}];"
+               :: "l"(&map), "r"(column), "r"(row), "r"(batch) : "memory");
+}
+DEVICE void tma_load(u32 to, const TensorMap& map, int column, int row, int batch, u32 barrier, u64 policy) {
+  asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+               " [%0], [%1, {%2, %3, %4}], [%5], %6;"
+               :: "r"(to), "l"(&map), "r"(column), "r"(row), "r"(batch), "r"(barrier), "l"(policy) : "memory");
 }
 // Writes the same offset, and signals the same barrier, in every block of the mask.
-DEVICE void tma_multicast(u32 to, const TensorMap& map, int column, int row, int batch, u32 barrier, u16 blocks) {
+DEVICE void tma_multicast(u32 to, const TensorMap& map, int column, int row, int batch, u32 barrier, u16 blocks,
+                          u64 policy) {
   asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
-               " [%0], [%1, {%2, %3, %4}], [%5], %6;"
-               :: "r"(to), "l"(&map), "r"(column), "r"(row), "r"(batch), "r"(barrier), "h"(blocks) : "memory");
+               ".L2::cache_hint [%0], [%1, {%2, %3, %4}], [%5], %6, %7;"
+               :: "r"(to), "l"(&map), "r"(column), "r"(row), "r"(batch), "r"(barrier), "h"(blocks), "l"(policy)
+               : "memory");
 }
 DEVICE void tma_store(const TensorMap& map, int column, int row, int batch, u32 from) {
   asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];"

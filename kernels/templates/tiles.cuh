@@ -3,8 +3,8 @@
 constexpr int ROW_PARTS = SWAP ? B_PARTS : 1, COLUMN_PARTS = SWAP ? 1 : B_PARTS;
 constexpr int OUT_TILE_M = TILE_M / ROW_PARTS, OUT_TILE_N = TILE_N / COLUMN_PARTS;
 
-// One slice of K of one tile. `tile` numbers the tiles of the whole batch.
-struct Work { int batch, row, column, first_k_tile, k_tiles, tile, split; };
+// One slice of K of one tile. `tile` numbers the tiles of the whole batch, and `first_slice` their slices.
+struct Work { int batch, row, column, first_k_tile, k_tiles, tile, split, splits, first_slice; };
 
 template <int ROWS, int COLUMNS>
 struct TileOrder {
@@ -22,6 +22,6 @@ struct TileOrder {
     const u32 height = lesser(band, tiles_m - top);
     const u32 first = k_tiles * split / splits, end = k_tiles * (split + 1) / splits;
     return {int(batch), int(top + in_band % height) * ROWS, int(in_band / height) * COLUMNS,
-            int(first), int(end - first), int(tile), int(split)};
+            int(first), int(end - first), int(tile), int(split), int(splits), int(tile * splits)};
   }
 };

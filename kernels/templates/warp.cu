@@ -105,7 +105,12 @@ KERNEL(matmul, THREADS)(u64 a_address, u64 a_pitch, u64 a_batch_pitch, u64 b_add
     arrange<MapC>(&acc[i / FRAGMENTS][i % FRAGMENTS * ACC_REGISTERS], shared + warp * MMA_M * FRAGMENT_N * 4);
   if constexpr (!PROMOTE) collect(sums, acc);
 
-  if (SPLIT_K && !reduce_split_k(sums, partials, counters, u64(work.tile) * WARPS + warp, work.split, splits)) return;
+  if constexpr (SPLIT_K) {
+    constexpr int SUMS = STRIPS * FRAGMENTS * MapC::ELEMENTS;
+    const WorkspaceSlices<WARPS, SUMS> slices(partials, counters, work, warp);
+    if (!slices.meet(sums)) return;
+    add_slices<SUMS>(sums, 0, slices);
+  }
   const Output c{c_address + work.batch * c_batch_pitch, c_pitch, bias, a_scale + u64(work.batch) * a_scale_batch_pitch,
                  b_scale + u64(work.batch) * b_scale_batch_pitch, alpha, beta, m, n};
 #pragma unroll

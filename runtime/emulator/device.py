@@ -13,7 +13,7 @@ from tiletune.runtime.device import ALIGNMENT_BYTES, Buffer, Bytes, DeviceFault
 from tiletune.runtime.emulator import build
 
 # So few that a persistent grid takes several tiles to a block, even on a small problem.
-_RESIDENT_CLUSTERS = 2
+_RESIDENT_CLUSTERS = 3
 _ONE_LAUNCH_AT_A_TIME = threading.Lock()
 
 

@@ -112,10 +112,13 @@ def test_a_bundle_says_whether_it_is_batch_invariant(bundle):
     kernel = whole.manifest.kernels[0]
     twin = kernel.model_copy(update={"id": 99, "problem": kernel.problem.resized(m=999)})
     split = twin.model_copy(update={"schedule": kernel.schedule.model_copy(update={"split_k": 7})})
+    streamed = twin.model_copy(update={"schedule": kernel.schedule.varied(stream_k=132)})
     routed = twin.model_copy(update={"evidence": type(kernel.evidence).MEASURED, "time_us": 2, "vendor_time_us": 1})
     other = twin.model_copy(update={"binary_sha256": "0" * 64})
-    answers = [relocked(whole, [kernel, each]).manifest.batch_invariant for each in (twin, split, routed, other)]
-    assert answers == [True, False, False, False]
+    answers = [
+        relocked(whole, [kernel, each]).manifest.batch_invariant for each in (twin, split, streamed, routed, other)
+    ]
+    assert answers == [True, False, False, False, False]
     assert json.loads((bundle / "manifest.json").read_text())["batch_invariant"] == whole.manifest.lock.batch_invariant
 
 

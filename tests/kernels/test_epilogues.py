@@ -56,11 +56,12 @@ def test_a_beta_of_zero_does_not_read_c(device, family):
     ("epilogue", "old", "new"),
     [
         ("bias relu", "BETA && beta != 0", "BETA"),
-        ("bias relu", "bias + n * OUT_BYTES", "bias + n / 2 * OUT_BYTES"),
+        ("bias relu", "bias + b_column * OUT_BYTES", "bias + b_column / 2 * OUT_BYTES"),
         ("gelu", "0.044715f", "0.f"),
-        ("silu", "a_scale + m * STEP", "a_scale"),
+        ("silu", "a_scale + u64(m) * 4", "a_scale"),
+        ("bias relu", "first_in_line(i, DOWN)", "first_in_line(i, !DOWN)"),
         ("silu", "if constexpr (ALPHA)", "if constexpr (false)"),
-        ("gated", "column + part * columns", "column"),
+        ("gated", "n + part * n_size", "n"),
     ],
 )
 def test_a_fault_in_the_epilogue_is_caught(emulator, epilogue, old, new):

@@ -15,6 +15,7 @@ from tiletune.kernels.problem import Problem
 from tiletune.kernels.space import generate
 from tiletune.kernels.support import legal_schedules
 from tiletune.runtime.datasets import Operands
+from tiletune.runtime.emulator import device as emulator_device
 from tiletune.runtime.verify import Verifier
 
 LAYOUTS = [{"trans_a": a, "trans_b": b} for a, b in itertools.product((False, True), repeat=2)]
@@ -30,12 +31,43 @@ LAYOUTS = [{"trans_a": a, "trans_b": b} for a, b in itertools.product((False, Tr
         (4104, {"tile_m": 128, "tile_n": 48, "pingpong": True}),
         (24, {"tile_m": 64, "tile_n": 32, "swap": True, "split_k": 3, "cluster_m": 2}),
         (200, {"tile_m": 64, "tile_n": 64, "swap": False, "split_k": 3, "pingpong": True}),
+        (4104, {"tile_m": 192, "tile_n": 192, "cluster_m": 2, "cluster_n": 2}),
+        (4104, {"tile_m": 128, "tile_n": 256, "cluster_m": 2, "stream_k": 132}),
+        (4104, {"tile_m": 64, "tile_n": 96, "pingpong": True, "stream_k": 132}),
+        (200, {"tile_m": 128, "tile_n": 256, "cluster_n": 2, "split_k": 2, "split_in_cluster": True}),
+        (24, {"tile_m": 64, "tile_n": 32, "tile_k": 128, "split_k": 4, "split_in_cluster": True, "l2_hints": True}),
     ],
     ids=str,
 )
 def test_hopper(device, layout, m, factors):
     problem = Problem(m=m, n=1048, k=1032, dtype="bf16" if layout["trans_b"] else "f16", **layout)
     check(device, problem, pick(problem, "wgmma", target_of(device), **factors))
+
+
+@pytest.mark.parametrize("dtype", ["bf16", "s8", "e4m3", "tf32"])
+def test_the_narrowest_wgmma_and_the_widest_cluster(device, dtype):
+    problem = Problem(m=5, n=200, k=4112, dtype=dtype, trans_b=True, bias=True)
+    check(device, problem, pick(problem, "wgmma", target_of(device), tile_n=8, split_k=8, split_in_cluster=True))
+
+
+@pytest.mark.parametrize("blocks", [2, 5, 7, 12])
+def test_stream_k_takes_any_count_of_tiles(device, blocks, monkeypatch):
+    """From one tile cut many times, through a whole wave, to cut tiles followed by whole ones."""
+    monkeypatch.setattr(emulator_device, "_RESIDENT_CLUSTERS", 132)
+    tuned = Problem(m=4104, n=1048, k=1032, dtype="f16", out_dtype="f32")
+    schedule = pick(tuned, "wgmma", target_of(device), tile_m=64, tile_n=96, stream_k=target_of(device).sm_count)
+    kernel = load(device, generate(tuned, schedule.varied(stream_k=blocks)))
+    for tiles, k in itertools.product((1, 3, 5, 7, 12, 17, 26), (8, 200, 1032)):
+        Verifier(tuned.resized(m=64 * tiles - 3, n=72, k=k), device).screen(kernel)
+
+
+@pytest.mark.parametrize("activation", [None, "gated_silu"])
+@pytest.mark.parametrize("factors", [{"split_k": 3, "split_in_cluster": True}, {"stream_k": 132}], ids=str)
+@pytest.mark.parametrize("swap", [False, True])
+def test_slices_are_added_piece_by_piece_before_the_epilogue(device, activation, factors, swap):
+    problem = Problem(m=200, n=2200 // (2 if activation else 1) + 4, k=1032, dtype="f16", bias=True, trans_b=True)
+    problem = problem.model_copy(update={"activation": activation})
+    check(device, problem, pick(problem, "wgmma", target_of(device), tile_m=128, tile_n=128, swap=swap, **factors))
 
 
 @pytest.mark.parametrize("layout", LAYOUTS, ids=str)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import random
+import re
 
 import pytest
 
@@ -18,7 +19,7 @@ from tiletune.kernels.space import generate
 from tiletune.kernels.support import legal_schedules
 from tiletune.kernels.targets import find_target
 from tiletune.runtime.arguments import bind
-from tiletune.search.model import estimate_us
+from tiletune.search.model import ranked
 
 SQUARE = Problem(m=4096, n=4096, k=4096, dtype="bf16", trans_b=True)
 
@@ -48,7 +49,11 @@ def test_every_problem_has_schedules_that_fit_the_target(target):
 def test_hopper_offers_every_technique():
     large, skinny = (legal_schedules(p, H100, "wgmma.m64nNk16.bf16") for p in (SQUARE, SQUARE.resized(m=16)))
     assert {s.tile_n for s in large} == set(range(16, 257, 16))
-    assert {(s.cluster_m, s.cluster_n) for s in large} == {(1, 1), (2, 1), (1, 2)}
+    assert {(s.cluster_m, s.cluster_n) for s in large} == {(1, 1), (2, 1), (1, 2), (2, 2)}
+    assert {s.tile_m for s in large} == {64, 128, 192, 256}
+    assert {s.stream_k for s in large} == {0, H100.sm_count}
+    assert {s.l2_hints for s in skinny} == {s.split_in_cluster for s in skinny} == {False, True}
+    assert {s.tile_k for s in skinny} == {64, 128}
     assert {s.pingpong for s in large} == {s.swap for s in skinny} == {False, True}
     assert len({s.band for s in large}) > 1
     assert max(s.split_k for s in skinny) > 1
@@ -65,14 +70,31 @@ def test_unaligned_rows_get_both_narrow_loads_and_a_pre_pass():
         {"tile_m": 128, "tile_n": 256, "pingpong": False, "cluster_m": 2},
         {"tile_m": 256, "tile_n": 192},
         {"tile_m": 128, "tile_n": 192, "pingpong": True},
+        {"tile_m": 128, "tile_n": 256, "stream_k": 132},
+        {"tile_m": 192, "tile_n": 192},
+        {"tile_m": 192, "tile_n": 128},
     ],
     ids=str,
 )
 def test_the_largest_hopper_tiles_neither_spill_nor_serialise(factors):
     binary = compile_cached(generate(SQUARE, pick(SQUARE, "wgmma", **factors)).source, "sm_90a", CACHE)
-    # setmaxnreg shares out exactly 168 registers a thread: with fewer at launch, it would wait for ever.
-    assert (binary.build.registers, binary.build.spill_bytes) == (168, 0)
+    # setmaxnreg shares out exactly these registers: with fewer at launch, it would wait for ever.
+    assert (binary.build.registers, binary.build.spill_bytes) == (128 if factors["tile_m"] == 192 else 168, 0)
     assert "Performance Loss" not in binary.log
+
+
+@pytest.mark.parametrize("fields", [{"bias": True, "activation": "gelu"}, {"beta": True}], ids=str)
+def test_an_epilogues_operands_fit_beside_the_most_sums(fields):
+    problem = SQUARE.model_copy(update=fields)
+    schedule = pick(problem, "wgmma", tile_m=128, tile_n=192, pingpong=True)
+    assert compile_cached(generate(problem, schedule).source, "sm_90a", CACHE).build.spill_bytes == 0
+
+
+@pytest.mark.parametrize(("family", "split_k", "store"), [("mma", 1, "v2"), ("wgmma", 4, "v4")])
+def test_wide_stores_stay_wide(family, split_k, store):
+    problem = Problem(m=128, n=256, k=7168, dtype="f16", out_dtype="f32")
+    ptx = nvrtc.assembly(generate(problem, pick(problem, family, split_k=split_k, swap=False)).source, "sm_90a")
+    assert set(re.findall(r"st\.global\.(\w+)", ptx)) == {"v2", store}
 
 
 @pytest.mark.parametrize("name", ["a100", "a10", "l4", "h100", "b200", "rtx-5090"])
@@ -88,7 +110,7 @@ def test_the_largest_warp_tile_compiles_without_spills(name):
 def test_the_models_first_choice_does_not_spill(target):
     for dtype in {record.dtype for record in intrinsics_of(target)} & {"f16", "s8", "e4m3", "e4m3fnuz"}:
         problem = Problem(m=4096, n=4096, k=4096, dtype=dtype, trans_b=True)
-        schedule = min(legal_schedules(problem, target), key=lambda schedule: estimate_us(problem, target, schedule))
+        schedule = ranked(problem, target, legal_schedules(problem, target))[0]
         binary = compiled(generate(problem, schedule).source, target.architecture)
         assert (binary.build.spill_bytes, "Performance Loss" in binary.log) == (0, False), (dtype, schedule)
 

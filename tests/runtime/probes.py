@@ -43,7 +43,7 @@ TMA_LOAD = """const u32 barrier = shared + 16384;
   if (thread == 0) {
     mbarrier_init(barrier, 1); fence_mbarrier_init(); fence_async_proxy();
     mbarrier_arrive_expecting(barrier, q);
-    tma_load(shared + p, map, column, row, 0, barrier); mbarrier_wait(barrier, 0);
+    tma_load(shared + p, map, column, row, 0, barrier, l2_policy(false)); mbarrier_wait(barrier, 0);
   }"""
 TMA_STORE = "if (thread == 0) { tma_store(map, column, row, 0, shared + p); tma_store_commit(); tma_store_wait<0>(); }"
 

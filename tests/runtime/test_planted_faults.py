@@ -18,6 +18,7 @@ from tiletune.runtime.verify import Verifier
 
 PROBLEM = Problem(m=2056, n=2056, k=1032, dtype="f16")
 SKINNY = Problem(m=40, n=72, k=1032, dtype="f16", out_dtype="f32")
+LONG = SKINNY.resized(k=8200)
 ODD = Problem(m=131, n=133, k=201, dtype="f16")
 KERNELS = {
     "warp": (PROBLEM, pick(PROBLEM, "mma", tile_m=64, tile_n=64, tile_k=32, warps_m=2, warps_n=2, stages=3)),
@@ -26,6 +27,9 @@ KERNELS = {
     "staged": (ODD, pick(ODD, "mma", tile_m=64, tile_n=64, tile_k=32, stages=2, pack_a=False)),
     "packed": (ODD, pick(ODD, "wgmma", tile_m=64, tile_n=64, swap=False)),
     "pingpong": (PROBLEM, pick(PROBLEM, "wgmma", tile_m=64, tile_n=128, pingpong=True)),
+    "streamed": (PROBLEM, pick(PROBLEM, "wgmma", tile_m=64, tile_n=96, stream_k=132)),
+    "clustered": (LONG, pick(LONG, "wgmma", tile_m=64, tile_n=16, split_k=3, split_in_cluster=True)),
+    "deep": (SKINNY, pick(SKINNY, "wgmma", tile_m=64, tile_n=16, tile_k=128, l2_hints=True)),
 }
 WRONG = "elements are wrong"
 FAULTS = {
@@ -38,7 +42,7 @@ FAULTS = {
     "missing barrier after a deposit": ("staged", "<STAGES - 2>();\n    sync_block();", "<STAGES - 2>();", WRONG),
     "unmasked K tail in the pre-pass": ("packed", "first_k + i < k ? ", "true ? ", "out-of-bounds read"),
     "unmasked staged store": ("packed", " && column < c.columns - left", "", f"out-of-bounds write|{WRONG}"),
-    "missing first cluster barrier": ("hopper", "if (CLUSTER > 1) sync_cluster(); else sync_block();", "sync_block();", "before it is initialised"),
+    "missing first cluster barrier": ("hopper", "if (TEAM > 1) sync_cluster_relaxed(); else sync_block();", "sync_block();", "before it is initialised"),
     "missing last cluster barrier": ("hopper", "if (CLUSTER > 1) sync_cluster();\n}", "}", "has exited"),
     "TMA store wait one short": ("hopper", "tma_store_wait<1>();", "tma_store_wait<2>();", "race: stmatrix overwrites"),
     "missing ping-pong order": ("pingpong", "if (PINGPONG && turn > 0) named_barrier_sync(1 + group, 256);", "", f"race|deadlock|{WRONG}"),
@@ -49,9 +53,10 @@ FAULTS = {
     "missing last store wait": ("hopper", "tma_store_wait<0>();", ";", "exits while its TMA store"),
     "missing proxy fence": ("hopper", "if constexpr (STORE_TMA) fence_async_proxy();", "", "without a fence.proxy.async"),
     "missing wgmma fence": ("hopper", "    wgmma_fence();\n", "", "without a wgmma.fence"),
-    "missing grid dependency wait": ("hopper", "  wait_for_previous_grid();\n", "", "before griddepcontrol.wait"),
+    "missing grid dependency wait": ("deep", "      wait_for_previous_grid();\n", "", "before griddepcontrol.wait"),
+    "missing grid dependency wait before the stores": ("hopper", "wait_for_previous_grid();\n    let_next", "let_next", "before griddepcontrol.wait"),
     "early stage release": ("hopper", "wgmma_wait<1>();\n    if (k_tile > 0) release(in_use);", "if (k_tile > 0) release(in_use);\n    wgmma_wait<1>();", "race: a TMA load overwrites"),
-    "release unheard by the partner": ("hopper", "mbarrier_arrive_in_block(empty, lane)", "mbarrier_arrive(empty)", "race"),
+    "release unheard by the partner": ("hopper", "mbarrier_arrive_in_block(empty, team_leader() + lane)", "mbarrier_arrive(empty)", "race"),
     "stage never released": ("hopper", "  release(in_use);\n  collect", "collect", "deadlock"),
     "too few bytes expected": ("hopper", "(ring.full(), STAGE_BYTES)", "(ring.full(), X::BYTES)", "race"),
     "unmasked K tail": ("warp", "greater(0, lesser(bytes_left, COPY_BYTES))", "COPY_BYTES", "out-of-bounds read"),
@@ -60,8 +65,16 @@ FAULTS = {
     "misaligned load": ("warp", "next = matrix + first_line * pitch + first_byte;", "next = matrix + first_line * pitch + first_byte + 2;", "misaligned"),
     "stage past shared memory": ("warp", "shared + (STAGES - 1) * STAGE_BYTES", "shared + STAGES * STAGE_BYTES", "out-of-bounds access to shared"),
     "accumulators not cleared": ("hopper", "(k_tile > 0 && !PROMOTE) || step > 0", "true", WRONG),
-    "split-K counter not reset": ("split", "count_arrival(counters + slot * 4, splits - 1)", "count_arrival(counters + slot * 4, splits)", "counters were not left at zero"),
-    "split-K in arrival order": ("split", "first_slice + slice * SLICE_BYTES", "first_slice + (slice + split) % splits * SLICE_BYTES", "different bytes"),
+    "split-K counter not reset": ("split", "count_arrival(counter, splits - 1)", "count_arrival(counter, splits)", "counters were not left at zero"),
+    "split-K in arrival order": ("split", "first + slice * WARPS", "first + (slice + split) % splits * WARPS", "different bytes"),
+    "stream-K takes a slice for written": ("streamed", "once_per_warp([&] { return clear_count_if(counter, 1); })", "true", f"counters|{WRONG}"),
+    "stream-K leaves its counter set": ("streamed", "clear_count_if(counter, 1)", "clear_count_if(counter, 2)", "counters were not left at zero"),
+    "stream-K skips a tile": ("streamed", "return streamed_tiles + team +", "return streamed_tiles + 1 + team +", WRONG),
+    "stream-K slices overlap": ("streamed", "first_team + work.tile;", "0;", WRONG),
+    "slices overwrite a stage in use": ("clustered", "named_barrier_sync(1, WARPS_M * 32);", "", "race: a store overwrites|wgmma reads shared memory that was stored"),
+    "slices read before they are written": ("clustered", "    sync_cluster();\n    return adds;", "    return adds;", f"race|deadlock|{WRONG}"),
+    "a block leaves with its slice": ("clustered", "if (CLUSTER > 1) sync_cluster();\n}", "}", "has exited is read"),
+    "second layer never multiplied": ("deep", "return (layer * LAYER_BYTES + row", "return (row", WRONG),
     "does nothing": ("warp", "  const u32 shared = shared_base();", "  return;\n  const u32 shared = 0;", "is nan"),
 }  # fmt: skip
 

@@ -14,7 +14,7 @@ from tiletune.kernels.problem import MAX_SIZE, Problem
 from tiletune.kernels.support import legal_schedules
 from tiletune.kernels.targets import find_target
 from tiletune.search.m_grid import Grid
-from tiletune.search.model import estimate_us
+from tiletune.search.model import Model
 from tiletune.search.ranges import MAX_KERNELS, PROMISE, Cover
 
 H100 = find_target("h100")
@@ -53,20 +53,25 @@ def test_the_largest_range_has_few_cells():
     assert len(Grid(LINEAR, [(1, MAX_SIZE)]).cells) < 1100
 
 
-def biased_us(schedule, m):
+def bias(schedule, m):
     """Clusters are much slower than the model thinks, and everything is slower at a small M."""
-    return estimate_us(LINEAR.resized(m=m), H100, schedule) * (1.3 if schedule.cluster > 1 else 1) * (1 + 4 / (m + 3))
+    return (1.3 if schedule.cluster > 1 else 1) * (1 + 4 / (m + 3))
 
 
 @pytest.mark.parametrize("timed", [False, True])
 def test_a_few_kernels_keep_the_promise_where_nothing_was_tuned(timed):
-    cost_us = biased_us if timed else lambda schedule, m: estimate_us(LINEAR.resized(m=m), H100, schedule)
     table = functools.cache(lambda m: legal_schedules(LINEAR.resized(m=m), H100))
     grid = Grid(LINEAR, [(1, 8192)])
     cover = Cover(LINEAR, H100, grid, table, timed)
 
+    def costs_us(schedules, m):
+        return Model(LINEAR, H100, schedules).estimates_us(m) * [bias(each, m) if timed else 1 for each in schedules]
+
+    def cost_us(schedule, m):
+        return costs_us([schedule], m)[0]
+
     def best(m):
-        return sorted(table(m), key=lambda schedule: cost_us(schedule, m))[:2]
+        return [table(m)[row] for row in costs_us(table(m), m).argsort(kind="stable")[:2]]
 
     def tune(values):
         for m in values:

@@ -1,12 +1,13 @@
 import math
 import statistics
 
+import numpy as np
 import pytest
 
 from tests.programs import H100, pick
 from tiletune.kernels.problem import Problem
 from tiletune.kernels.support import legal_schedules
-from tiletune.search.model import estimate_us
+from tiletune.search.model import Model, estimate_us, ranked
 from tiletune.search.study import Search
 
 SQUARE = Problem(m=4096, n=4096, k=4096, dtype="bf16", trans_b=True)
@@ -45,6 +46,19 @@ def test_the_model_splits_k_when_there_are_few_tiles():
     assert schedule.split_k >= 4
 
 
+def test_the_model_gives_one_estimate_however_it_is_asked():
+    problem, values = SQUARE.resized(m=200, k=4093), [1, 200, 777]
+    table = legal_schedules(problem, H100)[::97]
+    together = Model(problem, H100, table).estimates_us([[m] for m in values])
+    apart = [[estimate_us(problem.resized(m=m), H100, schedule) for schedule in table] for m in values]
+    np.testing.assert_allclose(together, apart)
+
+
+def test_the_model_evens_out_a_nearly_empty_last_wave():
+    problem = SQUARE.resized(m=128 * 17, n=256 * 8, k=16384)
+    assert ranked(problem, H100, legal_schedules(problem, H100, factors={"tile_m": 128, "tile_n": 256}))[0].stream_k
+
+
 @pytest.mark.parametrize("problem", [SQUARE, SQUARE.resized(m=1)], ids=str)
 def test_no_estimate_is_under_the_roofline(problem):
     floor_us = max(problem.flops / 990e6, problem.size_bytes / 3350e3)
@@ -73,7 +87,7 @@ def test_optuna_records_the_factors_as_parameters():
 def test_the_surrogate_overcomes_a_biased_model():
     table = legal_schedules(SQUARE, H100)
     optimum_us = min(invented_time_us(SQUARE, schedule) for schedule in table)
-    by_model_alone = sorted(table, key=lambda schedule: estimate_us(SQUARE, H100, schedule))[:24]
+    by_model_alone = ranked(SQUARE, H100, table)[:24]
     assert min(invented_time_us(SQUARE, schedule) for schedule in by_model_alone) > 1.1 * optimum_us
     found_us = best_after(searching(SQUARE), SQUARE, 24)
     assert found_us < 1.02 * optimum_us

@@ -76,6 +76,15 @@ void sync_cluster() {
   arrive_and_wait(machine->cluster_barrier, machine->launch.threads * machine->launch.cluster, "barrier.cluster");
 }
 
+u32x4 read_shared_in_block(u32 from, int rank) {
+  using namespace emulator;
+  Block& owner = cluster_block(rank);
+  if (!owner.running) fail("the shared memory of a block that has exited is read");
+  u32x4 four;
+  memcpy(&four, readable_shared(owner, from, sizeof four, "a load"), sizeof four);
+  return four;
+}
+
 void mbarrier_init(u32 barrier, int arrivals) {
   using namespace emulator;
   shared_offset(block(), barrier, 8, 8);

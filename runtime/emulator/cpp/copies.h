@@ -40,10 +40,14 @@ void each_chunk(const Box& box, Visit visit) {
     }
 }
 
+inline void check_column(const TensorMap& map, int column) {
+  if (column * map.element_bytes % 16) fail("misaligned TMA: a box must start on a multiple of 16 bytes");
+}
+
 inline Box checked_box(const TensorMap& map, int column, int row, int batch, u32 shared) {
   require_previous_grid();
   shared_offset(block(), shared, 16, 128);
-  if (column * map.element_bytes % 16) fail("misaligned TMA: a box must start on a multiple of 16 bytes");
+  check_column(map, column);
   return {map, column, row, batch, shared};
 }
 
@@ -93,11 +97,13 @@ void tma_store_wait(int pending) {
 void copy_async_commit() { emulator::self->copies.commit(); }
 void tma_store_commit() { emulator::self->stores.commit(); }
 
-void tma_load(u32 to, const TensorMap& map, int column, int row, int batch, u32 barrier) {
+void tma_prefetch(const TensorMap& map, int column, int, int) { emulator::check_column(map, column); }
+
+void tma_load(u32 to, const TensorMap& map, int column, int row, int batch, u32 barrier, u64) {
   emulator::issue_tma_load(emulator::block(), emulator::checked_box(map, column, row, batch, to), barrier);
 }
 
-void tma_multicast(u32 to, const TensorMap& map, int column, int row, int batch, u32 barrier, u16 blocks) {
+void tma_multicast(u32 to, const TensorMap& map, int column, int row, int batch, u32 barrier, u16 blocks, u64) {
   using namespace emulator;
   for (int rank = 0; rank < 16; ++rank)
     if (blocks >> rank & 1) issue_tma_load(cluster_block(rank), checked_box(map, column, row, batch, to), barrier);

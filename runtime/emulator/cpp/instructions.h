@@ -24,6 +24,7 @@ u32 shared_base();
 void sync_block();
 void sync_warp();
 void sync_cluster();
+inline void sync_cluster_relaxed() { sync_cluster(); }
 int from_lane_zero(int value);
 bool elect_one();
 void named_barrier_sync(int id, int threads);
@@ -33,12 +34,14 @@ inline void let_next_grid_start() {}
 
 inline float as_float(u32 bits) { return __builtin_bit_cast(float, bits); }
 inline u32 as_bits(float value) { return __builtin_bit_cast(u32, value); }
-inline float fast_exp(float x) { return __builtin_expf(x); }
-inline float fast_divide(float x, float y) { return x / y; }
+inline float fast_exp2(float x) { return __builtin_exp2f(x); }
+inline float fast_reciprocal(float x) { return 1 / x; }
 float unpack_f16(u16 code);
 u32 pack_f16(float low, float high);
 u32 pack_bf16(float low, float high);
 u32 count_arrival(u64 counter, u32 last);
+u32 clear_count_if(u64 counter, u32 expected);
+u32x4 read_shared_in_block(u32 from, int rank);
 void copy_async_commit();
 void stmatrix_x4(u32 to, const u32* registers);
 
@@ -51,8 +54,10 @@ void mbarrier_wait(u32 barrier, int parity);
 
 void fence_async_proxy();
 inline void prefetch_tensor_map(const TensorMap&) {}
-void tma_load(u32 to, const TensorMap& map, int column, int row, int batch, u32 barrier);
-void tma_multicast(u32 to, const TensorMap& map, int column, int row, int batch, u32 barrier, u16 blocks);
+inline u64 l2_policy(bool evict_first) { return evict_first; }
+void tma_prefetch(const TensorMap& map, int column, int row, int batch);
+void tma_load(u32 to, const TensorMap& map, int column, int row, int batch, u32 barrier, u64 policy);
+void tma_multicast(u32 to, const TensorMap& map, int column, int row, int batch, u32 barrier, u16 blocks, u64 policy);
 void tma_store(const TensorMap& map, int column, int row, int batch, u32 from);
 void tma_store_commit();
 

@@ -93,6 +93,13 @@ u32 count_arrival(u64 counter, u32 last) {
   return old;
 }
 
+u32 clear_count_if(u64 counter, u32 expected) {
+  u32& value = *reinterpret_cast<u32*>(emulator::aligned_global_bytes(counter, 4, true));
+  const u32 old = value;
+  if (old == expected) value = 0;
+  return old;
+}
+
 void fence_async_proxy() {
   using namespace emulator;
   for (u32 address : self->unfenced) chunk_at(block(), address).unfenced = false;

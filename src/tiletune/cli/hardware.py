@@ -15,7 +15,7 @@ from tiletune.kernels.intrinsics import INTRINSICS, intrinsics_of
 from tiletune.kernels.space import generate
 from tiletune.kernels.support import legal_schedules
 from tiletune.kernels.targets import KNOWN_TARGETS, Pool, Target, find_target
-from tiletune.search.model import estimate_us
+from tiletune.search.model import ranked
 
 
 def intrinsics(target: str | None, pool: str | None, as_json: bool) -> None:
@@ -48,7 +48,7 @@ def source(assembly: bool, **options: Any) -> None:
     request = JobRequest(problems=[problem], **options)
     target = _target(request.target, request.pool)
     table = legal_schedules(problem, target, request.intrinsic, request.schedule)
-    text = generate(problem, min(table, key=lambda schedule: estimate_us(problem, target, schedule))).source
+    text = generate(problem, ranked(problem, target, table)[0]).source
     click.echo(compiler_for(target.architecture).assembly(text, target.architecture) if assembly else text, nl=False)
 
 
