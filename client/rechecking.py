@@ -7,7 +7,6 @@ from tiletune.client.placements import Tuned
 from tiletune.kernels.errors import WrongResult
 from tiletune.kernels.problem import Problem
 from tiletune.kernels.record import Record
-from tiletune.runtime.datasets import random_values
 from tiletune.runtime.device import DeviceFault, Found, TimedDevice
 from tiletune.runtime.pools import open_device
 from tiletune.runtime.timing import Stopwatch
@@ -43,5 +42,5 @@ def _verified_time_us(tuned: Tuned, device: TimedDevice, l2_bytes: int) -> float
     Verifier(problem, device).verify(kernel)
     for m in {tuned.serves.smallest, tuned.serves.largest} - {problem.m} if tuned.serves else ():
         Verifier(problem.resized(m=m), device).screen(kernel)
-    stopwatch = Stopwatch(problem, random_values(problem), device, l2_bytes, tuned.record.estimate_us)
+    stopwatch = Stopwatch(problem, device, l2_bytes, tuned.record.estimate_us)
     return stopwatch.race([stopwatch.enter(kernel)], _ROUNDS)[0].time_us

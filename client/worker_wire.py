@@ -60,7 +60,7 @@ class Lease(Record):
     warm_starts: list[Schedule] = Field(default_factory=list)
     incumbent: Kernel | None = None
     standing: list[Standing] = Field(default_factory=list, description="For a range.")
-    withdrawn: list[Sha256] = Field(default_factory=list, description="For a range: binaries that it may not use.")
+    withdrawn: list[Sha256] = Field(default_factory=list, description="Binaries that it may not use.")
 
 
 class Rival(Record):

@@ -6,6 +6,22 @@ from tiletune.kernels.families.tiling import m_step, output_tile
 from tiletune.kernels.problem import Problem
 from tiletune.kernels.schedule import Schedule
 
+_LARGEST_TILE, _DEEPEST_TILE_BYTES, _MOST_SPLITS = 256, 256, 32
+MINIATURE_MS = 1, 3, 19, 147, 531
+
+
+def miniature(problem: Problem) -> Problem:
+    """One small problem for all schedules: up to three of the largest tiles each way, and K enough for any split.
+
+    Unless M decides the alignment of A, a whole range of M has only a few of these.
+    """
+    m = max(m for m in MINIATURE_MS if m <= problem.m)
+    if problem.trans_a:
+        m = _like(problem, problem.m, _LARGEST_TILE, 3)
+    k = _like(problem, problem.k, 8 * _DEEPEST_TILE_BYTES // problem.dtype.bits, _MOST_SPLITS + 1)
+    n = _like(problem, problem.n, _LARGEST_TILE, 3)
+    return problem.resized(m=min(problem.m, m), n=min(problem.n, n), k=min(problem.k, k), batch=min(problem.batch, 2))
+
 
 def reduced(problem: Problem, schedule: Schedule) -> Problem:
     """A few tiles each way, and enough of K to wrap the pipeline twice. No size grows."""

@@ -82,7 +82,8 @@ def within_rounding(problem: Problem, operands: Operands) -> Check:
 
 
 def all_zero(c: Array) -> Closest:
-    if (c if c.dtype == np.int32 else c.view(f"u{c.itemsize}") << 1).any():  # the shift drops the sign of -0
+    bits = np.bitwise_or.reduce(c.view(f"u{c.itemsize}"), axis=None)
+    if bits if c.dtype == np.int32 else bits << 1:  # the shift drops the sign of -0
         raise WrongResult("sums that cancel are not zero: the accumulator is narrower than 32 bits, or C was read")
     return 0, 0
 

@@ -1,5 +1,6 @@
 """Times kernels as they run in a model: back to back in a graph, on random data that is not in L2."""
 
+import functools
 import itertools
 import math
 import statistics
@@ -10,13 +11,15 @@ from tiletune.kernels.formula import cdiv
 from tiletune.kernels.plan import Call, Workspace
 from tiletune.kernels.problem import Problem
 from tiletune.kernels.record import Record
-from tiletune.runtime.datasets import Operands, stored_bytes
+from tiletune.kernels.reduction import MINIATURE_MS, miniature
+from tiletune.runtime.datasets import random_values, stored_bytes
 from tiletune.runtime.device import ALIGNMENT_BYTES, Launcher, Replay, TimedDevice
 
 _ROTATED_L2S = 3
 _MAX_OPERAND_SETS = 128
 _GRAPH_US = 400  # long enough that starting a graph, a few microseconds, hardly counts
 _MIN_MARGIN = 0.01
+_random_values = functools.lru_cache(len(MINIATURE_MS))(random_values)
 
 
 class Timing(Record):
@@ -43,10 +46,8 @@ class Runner(NamedTuple):
 
 
 class Stopwatch:
-    def __init__(
-        self, problem: Problem, operands: Operands, device: TimedDevice, l2_bytes: int, guess_us: float
-    ) -> None:
-        self._device = device
+    def __init__(self, problem: Problem, device: TimedDevice, l2_bytes: int, guess_us: float) -> None:
+        self._device, operands = device, _random_values(miniature(problem))
         sizes = (cdiv(each.size_bytes, ALIGNMENT_BYTES) * ALIGNMENT_BYTES for each in problem.storage.values())
         *offsets, set_bytes = itertools.accumulate(sizes, initial=0)
         wanted = cdiv(_ROTATED_L2S * l2_bytes, set_bytes)
@@ -55,9 +56,9 @@ class Stopwatch:
         starts = range(self._arena.address, self._arena.address + sets * set_bytes, set_bytes)
         addresses = [{name: start + at for name, at in zip(problem.storage, offsets, strict=True)} for start in starts]
         for name, array in operands.arrays.items():
-            device.write(addresses[0][name], stored_bytes(array))
-        for start in starts[1:]:
-            device.copy(start, starts[0], set_bytes)
+            device.write(addresses[0][name], data := stored_bytes(array))
+            self._repeat(addresses[0][name], data.nbytes, problem.storage[name].size_bytes)
+        self._repeat(starts[0], set_bytes, sets * set_bytes)
         calls = [Call.packed(problem, each)._replace(alpha=operands.alpha, beta=operands.beta) for each in addresses]
         self._calls = calls * math.ceil(_GRAPH_US / guess_us / sets)
         # Tiny operands would take thousands of sets to overflow L2, so it is overwritten before each graph instead.
@@ -85,6 +86,12 @@ class Stopwatch:
         for index, time_us in zip(order[count:], times_us[count:], strict=True):
             samples_us[index].append(time_us / runners[index].launches)
         return [Timing.of(samples) for samples in samples_us]
+
+    def _repeat(self, address: int, filled_bytes: int, size_bytes: int) -> None:
+        """On the device, which does it many times faster than the host could send the data."""
+        while (count := min(filled_bytes, size_bytes - filled_bytes)) > 0:
+            self._device.copy(address + filled_bytes, address, count)
+            filled_bytes += count
 
     def _evict(self) -> None:
         if self._evictor:

@@ -1,5 +1,6 @@
 """Runs a kernel on prepared data, between guard bands, and holds it to the reference."""
 
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 
 import numpy as np
@@ -64,6 +65,15 @@ class Verifier:
     def _check_random(self) -> Check:
         return reference.within_rounding(self.problem, self.random_operands)
 
+    @cached_property
+    def _cancelling(self) -> Operands:
+        return datasets.cancelling(self.problem)
+
+    def prepare(self) -> None:
+        """Makes all the data and references now, side by side."""
+        with ThreadPoolExecutor() as threads:
+            list(threads.map(self.__getattribute__, ("_integers", "_check_random", "_cancelling")))
+
     def screen(self, kernel: Launcher) -> Checked:
         """The quick check: every element of a small-integer product must be exact."""
         operands, check = self._integers
@@ -79,7 +89,7 @@ class Verifier:
         random = self._judge("random values", output, self._check_random)
         if not _same_bytes(output, self.run(kernel, self.random_operands)):
             raise WrongResult("a repeated launch gave different bytes")
-        output = self.run(kernel, datasets.cancelling(self.problem))
+        output = self.run(kernel, self._cancelling)
         return [integers, random, self._judge("cancelling sums", output, reference.all_zero)]
 
     def run(self, kernel: Launcher, operands: Operands) -> Bytes:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -20,9 +21,7 @@ _EXPLORATION = 1.5  # standard deviations of benefit of the doubt
 
 def axes(table: Sequence[Schedule]) -> dict[str, BaseDistribution]:
     """One parameter for each factor of a schedule. Most of their combinations are not legal."""
-    return {
-        name: CategoricalDistribution(sorted({getattr(row, name) for row in table})) for name in Schedule.model_fields
-    }
+    return {name: CategoricalDistribution(sorted(set(map(attrgetter(name), table)))) for name in Schedule.model_fields}
 
 
 class TableSampler(BaseSampler):

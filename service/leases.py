@@ -95,7 +95,7 @@ def terms(connection: Connection, task_id: int, epoch: int, lease_s: float) -> L
         warm_starts=catalogue.warm_starts(connection, problem, target),
         incumbent=incumbent if incumbent and incumbent.evidence == Evidence.MEASURED else None,
         standing=coverage.standing(connection, entry, target) if entry.m_range and not _pins(options) else [],
-        withdrawn=withdrawing.barred(connection, problem, target) if entry.m_range else [],
+        withdrawn=withdrawing.barred(connection, problem, target, any_m=entry.m_range is not None),
     )
 
 
@@ -184,7 +184,7 @@ def _finish(connection: Connection, task: Row[Any], job: Row[Any], ending: Endin
     kernel_id = table_id = None
     depth = max(task.trials, 0 if options["budget_s"] else options["trials"] or 0)
     if covering := ending.covering:
-        barred = withdrawing.barred(connection, problem, target)
+        barred = withdrawing.barred(connection, problem, target, any_m=True)
         if any(Digests.of(winner).binary_sha256 in barred for winner in covering.winners):
             notes.append("one of its kernels was withdrawn meanwhile. Submit it again")
         else:

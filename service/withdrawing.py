@@ -1,5 +1,6 @@
 """Withdrawing kernels. A withdrawn kernel stays on record for those who pinned it, but is nobody's best."""
 
+import operator
 import time
 from collections.abc import Sequence
 
@@ -57,15 +58,15 @@ def objection(connection: Connection, title: Title, binary_sha256: str) -> str |
     return f"the winner is kernel {row.id}, which was withdrawn ({row.reason}). Pin another intrinsic or schedule"
 
 
-def barred(connection: Connection, problem: Problem, target: Target) -> list[str]:
-    """The binaries that no M of this problem's shape may use."""
-    shape, found = shape_key(problem), set()
+def barred(connection: Connection, problem: Problem, target: Target, any_m: bool) -> list[str]:
+    """The binaries that this problem may not use, or with `any_m`, that some M of its shape may not."""
+    key, found = shape_key if any_m else operator.attrgetter("key"), set()
     withdrawn = select(kernels.c.binary_sha256).join(withdrawals).where(kernels.c.withdrawal_id > 0)
     singly = withdrawn.where(
         ~withdrawals.c.whole_binary, kernels.c.pool == target.pool, kernels.c.target == target.name
     )
     for sha256, text in connection.execute(singly.add_columns(kernels.c.kernel_json)):
-        if shape_key(Kernel.model_validate_json(text).problem) == shape:
+        if key(Kernel.model_validate_json(text).problem) == key(problem):
             found.add(sha256)
     return sorted(found.union(connection.scalars(withdrawn.where(withdrawals.c.whole_binary).distinct())))
 

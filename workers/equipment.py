@@ -1,13 +1,15 @@
 """What tuning works with: a worker's tools, and the compiled programs of one task."""
 
+import hashlib
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 from tiletune.client.settings import Settings
-from tiletune.client.wire import Outcome, Trial
-from tiletune.kernels.binary import Binary, Build
+from tiletune.client.wire import Evidence, Finding, Outcome, Trial
+from tiletune.client.worker_wire import Lease, Winner
+from tiletune.kernels.binary import Binary
 from tiletune.kernels.compilers import compiler_for
 from tiletune.kernels.errors import Refusal
 from tiletune.kernels.plan import Program
@@ -40,7 +42,9 @@ class Equipment:
     sandbox: Sandbox
     generate: Callable[[Problem, Schedule], Program] = generate
 
-    def bench(self, problem: Problem, target: Target, guess_us: float, timed: bool = True) -> Bench:
+    def bench(
+        self, problem: Problem, target: Target, guess_us: float, timed: bool = True, verified: bool = True
+    ) -> Bench:
         setup = Setup(
             station=self.station,
             architecture=target.architecture,
@@ -48,6 +52,7 @@ class Equipment:
             guess_us=guess_us,
             cache=self.settings.cache,
             timed=timed,
+            verified=verified,
         )
         return Bench(self.sandbox, setup, self.settings.trial_timeout_s)
 
@@ -55,9 +60,10 @@ class Equipment:
 class Programs:
     """Neither a source nor a plan depends on M, so one program serves a whole range."""
 
-    def __init__(self, problem: Problem, target: Target, equipment: Equipment) -> None:
-        compiler_for(target.architecture).version(target.architecture)  # says at once what is missing
-        self._problem, self._target, self._equipment = problem, target, equipment
+    def __init__(self, lease: Lease, equipment: Equipment) -> None:
+        self._problem, self._target, self._equipment = lease.problem, lease.target, equipment
+        self._withdrawn, architecture = lease.withdrawn, lease.target.architecture
+        compiler_for(architecture).version(architecture)  # says at once what is missing
         self._compiles: dict[str, Future[Binary]] = {}  # by source
 
     def start(self, schedule: Schedule) -> tuple[Program, Future[Binary]]:
@@ -74,6 +80,8 @@ class Programs:
         except Refusal as refusal:
             raise Failure(Outcome.OVER_LIMITS, refusal.reason) from None
         binary = compiling.result()
+        if self._withdrawn and hashlib.sha256(binary.code).hexdigest() in self._withdrawn:
+            raise Failure(Outcome.OVER_LIMITS, "its binary was withdrawn")
         if binary.build.static_shared_bytes > target.shared_bytes:
             raise Failure(Outcome.OVER_LIMITS, f"declares {binary.build.static_shared_bytes} bytes of shared memory")
         # On AMD a spill goes to memory that the runtime must first set up, and such a kernel never wins.
@@ -82,8 +90,18 @@ class Programs:
             raise Failure(Outcome.OVER_LIMITS, reason)
         return program.model_copy(update={"binary": binary.code})
 
-    def build_of(self, schedule: Schedule) -> Build:
-        return self.start(schedule)[1].result().build
+    def winner(self, schedule: Schedule, m: int | None = None, **facts: Any) -> Winner:
+        """`facts` are the rest of its finding: its checks, estimate and times."""
+        program, station = self.built(schedule, m), self._equipment.station
+        finding = Finding(
+            schedule=schedule,
+            evidence=Evidence.MEASURED if station else Evidence.EMULATED,
+            driver=station and station.driver,
+            plan=program.plan,
+            build=self.start(schedule)[1].result().build,
+            **facts,
+        )
+        return Winner(finding=finding, binary=program.binary, source=program.source, m=m)
 
     def cancel(self) -> None:
         for future in self._compiles.values():

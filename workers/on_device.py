@@ -5,14 +5,15 @@ import pkgutil
 from collections.abc import Sequence
 from pathlib import Path
 
+from pydantic import Field
+
 from tiletune.kernels.errors import TiletuneError, WrongResult
 from tiletune.kernels.plan import Program
 from tiletune.kernels.problem import Problem
 from tiletune.kernels.record import Record
-from tiletune.kernels.reduction import ragged, reduced
+from tiletune.kernels.reduction import MINIATURE_MS, miniature, ragged, reduced
 from tiletune.kernels.schedule import Schedule
 from tiletune.kernels.verification import Checked
-from tiletune.runtime.datasets import random_values
 from tiletune.runtime.device import Device, DeviceFault, Launcher, TimedDevice
 from tiletune.runtime.emulator.build import load_machine
 from tiletune.runtime.emulator.device import Emulator
@@ -31,23 +32,34 @@ class Setup(Record):
     guess_us: float
     cache: Path
     timed: bool = True
+    verified: bool = Field(default=True, description="False while candidates are only timed, which needs no reference.")
 
 
 class _Session:
     def __init__(self, setup: Setup) -> None:
         assert setup.station
         self.device = _open(setup.station)
-        self.verifier = Verifier(setup.problem, self.device)
+        self._problem = setup.problem
         if setup.timed:
-            operands, l2_bytes = random_values(setup.problem), setup.station.target.l2_bytes
-            self.stopwatch = Stopwatch(setup.problem, operands, self.device, l2_bytes, setup.guess_us)
+            self.screener = _screener(setup.station, miniature(setup.problem))
+            self.stopwatch = Stopwatch(setup.problem, self.device, setup.station.target.l2_bytes, setup.guess_us)
+        if setup.verified:
+            self.verifier = Verifier(setup.problem, self.device)
+        # Not beside the timing: a thread that held the GIL could stall a launch between its two events.
+        if setup.timed and setup.verified:
+            self.verifier.prepare()
 
     @functools.cached_property
     def vendor_kernels(self) -> Sequence[Launcher]:
-        return self.device.vendor_kernels(self.verifier.problem)
+        return self.device.vendor_kernels(self._problem)
 
 
 _session = functools.lru_cache(maxsize=1)(_Session)
+
+
+@functools.lru_cache(len(MINIATURE_MS))
+def _screener(station: Station, problem: Problem) -> Verifier:
+    return Verifier(problem, _open(station))
 
 
 @functools.cache
@@ -87,10 +99,10 @@ def _verifier(setup: Setup, schedule: Schedule) -> tuple[Device, Verifier]:
 
 
 def measure(setup: Setup, program: Program, best_us: float | None) -> Timing:
-    """Only a kernel that gets the exact check right is timed."""
+    """Only a kernel that gets a small problem exactly right is timed."""
     session = _session(setup)
     kernel = session.device.load(program)
-    session.verifier.screen(kernel)
+    session.screener.screen(kernel)
     runners = [session.stopwatch.enter(kernel)]
     (timing,) = session.stopwatch.race(runners, _QUICK_ROUNDS)
     if best_us is None or timing.time_us < _CONTENDER_RATIO * best_us:

@@ -1,14 +1,11 @@
 """What tuning a range does at one M: a short search, a race, and a kernel's verification."""
 
-import hashlib
 import time
-from collections import deque
 from collections.abc import Sequence
 
-from tiletune.client.wire import MAX_TRIALS, Evidence, Finding, Outcome, Trial
+from tiletune.client.wire import MAX_TRIALS, Outcome, Trial
 from tiletune.client.worker_wire import Lease, Winner
 from tiletune.kernels.errors import Refusal
-from tiletune.kernels.plan import Program
 from tiletune.kernels.schedule import Schedule
 from tiletune.kernels.support import legal_schedules
 from tiletune.kernels.verification import Checked
@@ -17,6 +14,7 @@ from tiletune.search.ranges import Cover
 from tiletune.search.study import Search
 from tiletune.workers import on_device
 from tiletune.workers.bench import Bench
+from tiletune.workers.candidates import Candidates
 from tiletune.workers.equipment import Equipment, Programs, Progress
 from tiletune.workers.sandbox import Failure
 
@@ -29,11 +27,11 @@ class Prober:
     def __init__(self, lease: Lease, equipment: Equipment, progress: Progress, grid: Grid) -> None:
         self._lease, self._equipment, self._progress = lease, equipment, progress
         self.measures = equipment.station is not None
-        self.programs = Programs(lease.problem, lease.target, equipment)
+        self.programs = Programs(lease, equipment)
         self.cover = Cover(lease.problem, lease.target, grid, self._table, timed=self.measures)
         self.trials = list(lease.earlier_trials)
         self.notes: dict[str, None] = {}  # in order, each once
-        self._open: tuple[tuple[int, bool], Bench] | None = None
+        self._open: tuple[int, bool, bool, Bench] | None = None
         for trial in self.trials:
             if trial.outcome != Outcome.PASSED:
                 self.cover.ban(trial.schedule)
@@ -56,7 +54,7 @@ class Prober:
         if not finalists:
             return {}
         try:
-            programs = [self._program(schedule, m) for schedule in finalists]
+            programs = [self.programs.built(schedule, m) for schedule in finalists]
             timings = self._bench(m, fastest[0]).run(on_device.race, programs, None, _RACE_S, times_us[fastest[0]])
         except Failure as failure:
             self.notes[f"a race {failure.outcome}, so the times at M = {m} are the search's own: {failure}"] = None
@@ -65,10 +63,10 @@ class Prober:
 
     def prove(self, schedule: Schedule, m: int) -> Winner | None:
         """The full verification, and on a device a race with the vendor library."""
-        bench, station = self._bench(m, schedule), self._equipment.station
+        bench = self._bench(m, schedule, verified=True)
         estimate_us, timing, vendor, rank = self.cover.estimate_us(schedule, m), None, None, None
         try:
-            program = self._program(schedule, m)
+            program = self.programs.built(schedule, m)
             checks = bench.run(on_device.verify, program, schedule)
             if self.measures:
                 rank = bench.vendor_rank(self._lease.target.pool.vendor_library, self.notes.setdefault)
@@ -79,24 +77,21 @@ class Prober:
             return None
         if not self.measures and not any((trial.schedule, trial.m) == (schedule, m) for trial in self.trials):
             self._record(schedule, m)
-        finding = Finding(
-            schedule=schedule,
-            evidence=Evidence.MEASURED if self.measures else Evidence.EMULATED,
+        return self.programs.winner(
+            schedule,
+            m,
             estimate_us=estimate_us,
             time_us=timing and timing.time_us,
             spread_us=timing and timing.spread_us,
             vendor_time_us=vendor and vendor.time_us,
             vendor_rank=rank,
-            driver=station and station.driver,
             checks=checks,
-            plan=program.plan,
-            build=self.programs.build_of(schedule),
         )
-        return Winner(finding=finding, binary=program.binary, source=program.source, m=m)
 
     def screen(self, schedule: Schedule, m: int) -> Checked | None:
         try:
-            return self._bench(m, schedule, timed=False).run(on_device.screen, self._program(schedule, m), schedule)
+            bench = self._bench(m, schedule, timed=False, verified=True)
+            return bench.run(on_device.screen, self.programs.built(schedule, m), schedule)
         except Failure as failure:
             self._record(schedule, m, failure=failure)
             return None
@@ -104,7 +99,7 @@ class Prober:
     def close(self) -> None:
         self.programs.cancel()
         if self._open:
-            self._open[1].release()
+            self._open[-1].release()
 
     def _search(self, m: int, times_us: dict[Schedule, float], trials: int, until: float) -> None:
         """Adds to `times_us` until this M has had its trials. Past `until`, only while it has no time at all."""
@@ -116,17 +111,14 @@ class Prober:
         search = Search(lease.problem.resized(m=m), lease.target, table, lease.sampler, lease.warm_starts, lease.epoch)
         for schedule, time_us in times_us.items():
             search.replay(schedule, time_us)
-        compiling: deque[Schedule] = deque()
+        candidates = Candidates(search, self.programs, self._equipment.compilers.size)
         left, trial_s = max(left, 1), 0.0
         while left and len(self.trials) < MAX_TRIALS:
             if times_us and (time.monotonic() + trial_s > until or self._progress.should_stop()):
                 return
-            while len(compiling) < min(left, self._equipment.compilers.size + 1) and (proposal := search.ask()):
-                self.programs.start(proposal.schedule)
-                compiling.append(proposal.schedule)
-            if not compiling:
+            if (proposal := candidates.take(left)) is None:
                 return
-            schedule, left = compiling.popleft(), left - 1
+            schedule, left = proposal.schedule, left - 1
             self._bench(m, schedule).prepare()
             started = time.monotonic()
             if found_us := self._time(schedule, m, times_us):
@@ -137,7 +129,7 @@ class Prober:
 
     def _time(self, schedule: Schedule, m: int, others_us: dict[Schedule, float]) -> float | None:
         try:
-            program, best_us = self._program(schedule, m), min(others_us.values(), default=None)
+            program, best_us = self.programs.built(schedule, m), min(others_us.values(), default=None)
             return self._bench(m, schedule).run(on_device.measure, program, best_us).time_us
         except Failure as failure:
             self._record(schedule, m, failure=failure)
@@ -159,12 +151,6 @@ class Prober:
             self.trials.append(trial)
             self._progress.record(trial)
 
-    def _program(self, schedule: Schedule, m: int) -> Program:
-        program = self.programs.built(schedule, m)
-        if self._lease.withdrawn and hashlib.sha256(program.binary).hexdigest() in self._lease.withdrawn:
-            raise Failure(Outcome.OVER_LIMITS, "its binary was withdrawn")
-        return program
-
     def _table(self, m: int) -> list[Schedule]:
         lease = self._lease
         try:
@@ -172,11 +158,14 @@ class Prober:
         except Refusal:  # pinned factors that are searched only at other sizes; their kernels still take this one
             return []
 
-    def _bench(self, m: int, first: Schedule, timed: bool = True) -> Bench:
+    def _bench(self, m: int, first: Schedule, timed: bool = True, verified: bool = False) -> Bench:
         """The device holds the data of one M at a time. The estimate of the `first` schedule sizes its graphs."""
-        if self._open is None or self._open[0] not in ((m, timed), (m, True)):
-            if self._open:
-                self._open[1].release()
-            problem, guess_us = self._lease.problem.resized(m=m), self.cover.estimate_us(first, m)
-            self._open = (m, timed), self._equipment.bench(problem, self._lease.target, guess_us, timed)
-        return self._open[1]
+        if self._open:
+            held_m, can_time, can_verify, bench = self._open
+            if held_m == m and can_time >= timed and can_verify >= verified:
+                return bench
+            bench.release()
+        problem, guess_us = self._lease.problem.resized(m=m), self.cover.estimate_us(first, m)
+        bench = self._equipment.bench(problem, self._lease.target, guess_us, timed, verified)
+        self._open = m, timed, verified, bench
+        return bench

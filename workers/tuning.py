@@ -2,10 +2,9 @@
 
 import math
 import time
-from collections import deque
 from dataclasses import dataclass
 
-from tiletune.client.wire import MAX_TRIALS, Evidence, Finding, Outcome, Trial
+from tiletune.client.wire import MAX_TRIALS, Outcome, Trial
 from tiletune.client.worker_wire import Ending, Lease, Rival, Winner
 from tiletune.kernels.plan import Program
 from tiletune.kernels.support import legal_schedules
@@ -13,6 +12,7 @@ from tiletune.kernels.verification import Checked
 from tiletune.runtime.timing import Timing
 from tiletune.search.study import Proposal, Search
 from tiletune.workers import on_device
+from tiletune.workers.candidates import Candidates
 from tiletune.workers.equipment import Equipment, Programs, Progress
 from tiletune.workers.sandbox import Failure
 
@@ -49,9 +49,10 @@ class Tuning:
         self._limit = max(min(lease.trials or default, len(table)), len(self._trials))
         progress.plan(None if until_budget else self._limit)
         self._bench = equipment.bench(lease.problem, lease.target, self._search.best_estimate_us)
-        self._programs = Programs(lease.problem, lease.target, equipment)
+        self._programs = Programs(lease, equipment)
         self._verified: dict[int, list[Checked]] = {}  # by trial number
         self._vendor_rank: int | None = None
+        self._enlisted = not self._measures  # the emulator has no rivals
         self._notes: list[str] = []
         self._race_s = min(_RACE_S, _RACE_BUDGET_SHARE * (lease.budget_s or math.inf)) if self._measures else 0
         self._verify_s = 0.0
@@ -70,29 +71,26 @@ class Tuning:
         return Ending(winner=winner, message="; ".join(self._notes) or None)
 
     def _explore(self) -> None:
-        compiling: deque[Proposal] = deque()
+        candidates = Candidates(self._search, self._programs, self._equipment.compilers.size)
         overtime_trials, trial_s = 0, 0.0
         while not self._progress.should_stop():
-            while len(compiling) <= self._equipment.compilers.size and len(self._trials) + len(compiling) < self._limit:
-                if (proposal := self._search.ask()) is None:
-                    break
-                self._programs.start(proposal.schedule)
-                compiling.append(proposal)
+            proposal = candidates.take(self._limit - len(self._trials))
             # Time is kept back for this trial, the final race, and verifying the race's winner.
             late = time.monotonic() + trial_s + self._race_s + self._verify_s > self._deadline
             overtime_trials += late
-            if not compiling or (late and (self._ranking() or overtime_trials > _TRIALS_PAST_BUDGET)):
+            if proposal is None or (late and (self._ranking() or overtime_trials > _TRIALS_PAST_BUDGET)):
                 return
             self._bench.prepare()
             started = time.monotonic()
-            trial = self._try(compiling.popleft())
+            trial = self._try(proposal)
             trial_s = time.monotonic() - started
             # A candidate that the compiler's figures rule out was never tried, and must not leave the task empty.
             if trial.outcome == Outcome.OVER_LIMITS and not self._ranking() and self._limit < _MAX_TRIALS_WHILE_PRUNING:
                 self._limit += 1
                 self._progress.plan(self._limit)
-            # One kernel is verified in full straight away: it is the fallback, and shows how long that takes.
-            if trial.outcome == Outcome.PASSED and not self._verified and self._passes_verification(trial):
+            # With a budget, one kernel is verified in full straight away, to learn how long that takes.
+            is_first = self._lease.budget_s and not self._enlisted and trial.outcome == Outcome.PASSED
+            if is_first and self._passes_verification(trial):
                 self._enlist_rivals()
             self._search.tell(trial.schedule, _score(self._trials[trial.number]))
 
@@ -128,6 +126,7 @@ class Tuning:
 
     def _enlist_rivals(self) -> None:
         """Each is tried alone first, so that one that fails cannot spoil the race."""
+        self._enlisted = True
         self._vendor_rank = self._bench.vendor_rank(self._lease.target.pool.vendor_library, self._notes.append)
         try:
             if self._incumbent:
@@ -137,8 +136,7 @@ class Tuning:
             self._incumbent = None
 
     def _conclude(self) -> Winner | None:
-        # A resumed task may have made all its trials earlier.
-        if self._measures and not self._verified and any(map(self._passes_verification, self._ranking())):
+        if not self._enlisted and self._ranking():
             self._enlist_rivals()
         while finalists := self._ranking()[:_FINALISTS]:
             race = self._race(finalists) if self._measures else _Race({})
@@ -167,25 +165,21 @@ class Tuning:
         )
 
     def _winner(self, trial: Trial, race: _Race) -> Winner:
-        program, timing = self._programs.built(trial.schedule), race.timings.get(trial.number)
-        finding = Finding(
-            schedule=trial.schedule,
-            evidence=Evidence.MEASURED if self._measures else Evidence.EMULATED,
+        timing = race.timings.get(trial.number)
+        winner = self._programs.winner(
+            trial.schedule,
             estimate_us=trial.estimate_us,
             time_us=timing.time_us if timing else trial.time_us,
             spread_us=timing and timing.spread_us,
             vendor_time_us=race.vendor and race.vendor.time_us,
             vendor_rank=race.vendor and self._vendor_rank,
-            driver=self._equipment.station and self._equipment.station.driver,
             checks=self._verified[trial.number],
-            plan=program.plan,
-            build=self._programs.build_of(trial.schedule),
         )
         rival = None
         if self._measures and self._lease.incumbent:
             beaten = self._incumbent is None or bool(timing and race.incumbent and timing.beats(race.incumbent))
             rival = Rival(kernel_id=self._lease.incumbent.id, beaten=beaten)
-        return Winner(finding=finding, binary=program.binary, source=program.source, rival=rival)
+        return winner.model_copy(update={"rival": rival})
 
     def _ranking(self) -> list[Trial]:
         passed = [trial for trial in self._trials if trial.outcome == Outcome.PASSED]

@@ -5,21 +5,20 @@ import ctypes
 import functools
 import uuid
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 
 import numpy as np
 
 from tiletune.kernels.plan import Call, LaunchPlan, Program, Workspace
 from tiletune.kernels.problem import Problem
 from tiletune.kernels.targets import Pool
-from tiletune.runtime.arguments import Arguments, Values, address_slots, bind, mover
-from tiletune.runtime.device import Buffer, Bytes, DeviceFault, Found, Replay
+from tiletune.runtime.arguments import Values, address_slots, bind, mover, values_of
+from tiletune.runtime.device import ALIGNMENT_BYTES, Buffer, Bytes, DeviceFault, Found, Replay
 from tiletune.runtime.gpu import blaslt, cuda, hip
-from tiletune.runtime.gpu.driver import Platform, Start
+from tiletune.runtime.gpu.driver import Platform
 
 PLATFORMS: dict[Pool, Platform] = {Pool.CUDA: cuda, Pool.ROCM: hip}
 Relaunch = Callable[[Values, int], None]  # on a stream
-_CACHED_CALLS = 1024
 _NON_BLOCKING_STREAM, _RELAXED_CAPTURE, _NOT_CAPTURING = 1, 2, 0  # the same in CUDA and HIP
 
 
@@ -157,21 +156,20 @@ class GpuKernel:
         self._resident = device.platform.prepare(self._functions[-1], plan, device.ordinal)
         if self._resident == 0:
             raise DeviceFault(f"not one cluster of this kernel fits on {device.target.name}")
-        # Encoding tensor maps and arguments takes longer than a small matmul.
-        self._prepared = functools.lru_cache(_CACHED_CALLS)(self._prepare)
-        self.workspace_bytes: Callable[[Call], tuple[int, int]] = functools.lru_cache(_CACHED_CALLS)(
-            plan.workspace_bytes
-        )
+        self.workspace_bytes = plan.workspace_bytes
+        self._relaunchers: dict[Hashable, Relaunch] = {}
 
     def launch(self, call: Call, workspace: Workspace) -> None:
-        for start in self._prepared(call, workspace)[1]:
-            start.stream.value = self._stream
-            if status := start.call():
-                self._fail("launch", status)
+        """Encoding tensor maps and arguments takes longer than a small matmul, so they are moved where they can be."""
+        layout = call[:4], *((matrix.address % ALIGNMENT_BYTES, *matrix[1:]) for matrix in call.matrices.values())
+        if layout not in self._relaunchers:
+            self._relaunchers[layout] = self.relauncher(call, workspace)
+        self._relaunchers[layout](values_of(call, workspace), self._stream)
 
     def relauncher(self, call: Call, workspace: Workspace) -> Relaunch:
         """Launches calls that differ from this one only in their values. For one thread at a time."""
-        (bound, starts), fail = self._prepare(call, workspace), self._fail
+        bound, fail = bind(self._plan, call, workspace, self._resident, self._platform.encode_tensor_map), self._fail
+        starts = list(map(self._platform.launcher, self._functions, bound))
         move = mover(bound, self._slots, call, workspace, self._platform.move_tensor_map)
 
         def relaunch(values: Values, stream: int) -> None:
@@ -182,8 +180,3 @@ class GpuKernel:
                     fail("launch", status)
 
         return relaunch
-
-    def _prepare(self, call: Call, workspace: Workspace) -> tuple[list[Arguments], list[Start]]:
-        """The launches, after the memory that they point into."""
-        bound = bind(self._plan, call, workspace, self._resident, self._platform.encode_tensor_map)
-        return bound, list(map(self._platform.launcher, self._functions, bound))

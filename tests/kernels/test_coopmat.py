@@ -15,7 +15,7 @@ from tiletune.kernels.intrinsics import intrinsics_of
 from tiletune.kernels.problem import Problem
 from tiletune.kernels.space import generate
 from tiletune.kernels.support import legal_schedules
-from tiletune.runtime.datasets import Operands, random_values
+from tiletune.runtime.datasets import Operands
 from tiletune.runtime.timing import Stopwatch
 from tiletune.runtime.verify import Verifier
 
@@ -92,7 +92,7 @@ def test_more_tiles_than_one_side_of_a_grid(lavapipe):
 def test_timestamps_tell_more_work_from_less(lavapipe):
     kernel, times_us = load(lavapipe, generate(SMALL, pick(SMALL, "coopmat", lavapipe.target, **FOUR_SUBGROUPS))), []
     for problem in SMALL, SMALL.resized(batch=200):
-        stopwatch = Stopwatch(problem, random_values(problem), lavapipe, l2_bytes=1, guess_us=400)
+        stopwatch = Stopwatch(problem, lavapipe, l2_bytes=1, guess_us=400)
         times_us.append(stopwatch.race([stopwatch.enter(kernel)], 5)[0].time_us)
     assert 0 < times_us[0] < times_us[1]
 

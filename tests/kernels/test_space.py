@@ -15,6 +15,7 @@ from tiletune.kernels.intrinsics import INTRINSICS, intrinsics_of
 from tiletune.kernels.layout import Layout
 from tiletune.kernels.plan import Call, Workspace
 from tiletune.kernels.problem import Problem
+from tiletune.kernels.reduction import miniature
 from tiletune.kernels.space import generate
 from tiletune.kernels.support import legal_schedules
 from tiletune.kernels.targets import find_target
@@ -152,3 +153,15 @@ def test_a_failed_compile_gives_its_log_and_caches_nothing(tmp_path):
     with pytest.raises(CompileError, match="no_such_type"):
         compile_cached("no_such_type x;", "sm_80", tmp_path)
     assert not list((tmp_path / "binaries").iterdir())
+
+
+@pytest.mark.parametrize("target", REFERENCE_TARGETS, ids=lambda target: target.name)
+def test_every_schedule_can_take_the_problems_miniature(target):
+    rng = random.Random(1)
+    for record in intrinsics_of(target) * 2:
+        problem = drawn_problem(rng, record, sizes=(1, 77, 256, 1281, 4093))
+        problem = problem.resized(k=problem.k + 65536)
+        small, table = miniature(problem), legal_schedules(problem, target, record.name)
+        assert small.size_bytes < min(problem.size_bytes + 1, 1 << 26)
+        for schedule in max(table, key=lambda s: s.split_k * s.tile_k), *rng.choices(table, k=3):
+            generate(problem, schedule).plan.check_limits(small, target)

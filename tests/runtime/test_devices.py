@@ -12,7 +12,6 @@ from tiletune.kernels.plan import Call, Workspace
 from tiletune.kernels.problem import Problem
 from tiletune.kernels.space import generate
 from tiletune.kernels.targets import Pool
-from tiletune.runtime import datasets
 from tiletune.runtime.gpu import blaslt
 from tiletune.runtime.timing import Stopwatch
 from tiletune.runtime.verify import Verifier
@@ -125,9 +124,9 @@ def test_the_pipeline_has_no_race_at_any_depth(gpu, family, factors):
 @pytest.mark.gpu
 def test_a_time_is_that_of_cold_weights(gpu):
     problem = Problem(m=1, n=2048, k=4096, dtype="bf16", trans_b=True)
-    kernel, operands = kernel_for(gpu, problem, "", tile_m=16, tile_n=32), datasets.random_values(problem)
+    kernel = kernel_for(gpu, problem, "", tile_m=16, tile_n=32)
     times_us = []
     for l2_bytes in gpu.target.l2_bytes, 32 * problem.size_bytes // 3:  # the second rotates through 32 weights
-        stopwatch = Stopwatch(problem, operands, gpu, l2_bytes, guess_us=10)
+        stopwatch = Stopwatch(problem, gpu, l2_bytes, guess_us=10)
         times_us.append(stopwatch.race([stopwatch.enter(kernel)], 25)[0].time_us)
     assert times_us[0] == pytest.approx(times_us[1], rel=0.1)

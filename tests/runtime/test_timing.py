@@ -3,6 +3,7 @@ import pytest
 from tests.runtime.numpy_kernel import NumpyKernel, view
 from tests.runtime.stand_in import Clocked, StandInGpu
 from tiletune.kernels.problem import Problem
+from tiletune.kernels.reduction import miniature
 from tiletune.runtime.datasets import random_values
 from tiletune.runtime.device import TimedDevice
 from tiletune.runtime.timing import Stopwatch
@@ -12,7 +13,7 @@ L2_BYTES = 1 << 17
 
 
 def race(gpu, *times_us):
-    stopwatch = Stopwatch(PROBLEM, random_values(PROBLEM), gpu, L2_BYTES, guess_us=100)
+    stopwatch = Stopwatch(PROBLEM, gpu, L2_BYTES, guess_us=100)
     return stopwatch.race([stopwatch.enter(Clocked(gpu, NumpyKernel(PROBLEM), t)) for t in times_us], 101)
 
 
@@ -22,11 +23,22 @@ def test_the_emulator_cannot_give_a_time(emulator):
 
 
 def test_a_graph_rotates_random_operands_through_twice_the_l2():
-    gpu, operands = StandInGpu(), random_values(PROBLEM)
-    stopwatch = Stopwatch(PROBLEM, operands, gpu, L2_BYTES, guess_us=100)
+    gpu, operands = StandInGpu(), random_values(miniature(PROBLEM))
+    stopwatch = Stopwatch(PROBLEM, gpu, L2_BYTES, guess_us=100)
     calls = {call for _, call in stopwatch.enter(Clocked(gpu, NumpyKernel(PROBLEM), 1)).replay()}
     assert len(calls) * PROBLEM.size_bytes >= 2 * L2_BYTES
     assert all((view(call.b, 1, PROBLEM.dtype) == operands.arrays["b"]).all() for call in calls)
+
+
+def test_large_operands_are_random_to_their_last_row():
+    problem, gpu = Problem(m=1500, n=1100, k=72, batch=3, dtype="f16", beta=True), StandInGpu()
+    stopwatch = Stopwatch(problem, gpu, 1 << 23, guess_us=400)
+    calls = [call for _, call in stopwatch.enter(Clocked(gpu, NumpyKernel(problem, lambda a, b: 0), 1)).replay()]
+    assert len(calls) > 1
+    for matrix in calls[-1].a, calls[-1].b, calls[-1].c:
+        values = view(matrix, problem.batch, problem.dtype).astype("f4")
+        assert abs(values).max() <= 1
+        assert values.std(axis=2).min() > 0.3
 
 
 @pytest.mark.parametrize("seed", range(10))

@@ -1,5 +1,6 @@
 """One task's loop, with real compilers and sandboxes. Times come from the stand-in clock."""
 
+import hashlib
 import itertools
 from datetime import UTC, datetime
 
@@ -42,6 +43,7 @@ SABOTAGE = {
     "spills": starting_with("volatile int scratch[64]; scratch[k % 64] = m; if (scratch[n % 64] < 0) return;"),
     # Right on the tuned problem, which has one matrix, so only the full verification sees it.
     "wrong in a batch": starting_with("if (batch > 1) return;"),
+    "wrong at the real size": starting_with("if (m == 72) return;"),
 }
 
 
@@ -122,6 +124,19 @@ def test_an_amd_kernel_that_spills_is_dropped_and_another_is_tried(tune):
     assert [trial.outcome for trial in trials] == ["over_limits", "passed"]
     assert "spills" in trials[0].reason
     assert ending.winner.finding.build.spill_bytes == 0
+
+
+def test_a_withdrawn_binary_is_passed_over(tune):
+    binary = tune()[0].winner.binary
+    ending, trials = tune(withdrawn=[hashlib.sha256(binary).hexdigest()])
+    assert (trials[0].outcome, trials[0].reason) == ("over_limits", "its binary was withdrawn")
+    assert ending.winner.binary != binary
+
+
+def test_a_kernel_that_is_wrong_only_at_the_real_size_is_timed_but_does_not_win(tune):
+    ending, trials = tune([300, 100], [None, "wrong at the real size"], trials=2)
+    assert (trials[1].outcome, ending.winner.finding.time_us) == ("wrong", 300)
+    assert "72x40x56" in trials[1].reason
 
 
 def test_with_no_good_candidate_the_task_says_why(tune):
