@@ -1,4 +1,4 @@
-"""The benchmark suite's problems, and tuning them through a real service with an empty database."""
+"""The benchmark suite's problems, a real service with an empty database to tune them, and tables of results."""
 
 import argparse
 import contextlib
@@ -11,6 +11,9 @@ from tiletune import Client, Problem
 from tiletune.client.settings import Settings
 from tiletune.client.wire import JobRequest
 from tiletune.embedded import service_for
+from tiletune.kernels.targets import Pool
+from tiletune.runtime.pools import open_device
+from tiletune.workers.stations import posts_for
 
 
 class Case(NamedTuple):
@@ -23,7 +26,7 @@ def options(description):
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("cases", nargs="*", help="names or classes; all by default")
     parser.add_argument("--suite", type=Path, default=Path(__file__).with_name("suite.csv"))
-    parser.add_argument("--pool")
+    parser.add_argument("--pool", type=Pool)
     parser.add_argument("--intrinsic")
     return parser
 
@@ -37,14 +40,36 @@ def chosen(arguments):
     return [case for case in cases if not arguments.cases or {case.group, case.name} & set(arguments.cases)]
 
 
+def station(arguments):
+    """The device that a job with no target gets."""
+    _, (post, *_) = posts_for(None, arguments.pool)
+    if post.station is None:
+        raise SystemExit("this benchmark measures kernels, and this machine has no device to run them on")
+    return post.station
+
+
+def opened(arguments):
+    found = station(arguments)
+    print(f"{found.target.name} ({found.target.pool}), driver {found.driver}.\n")
+    return open_device(found.target.pool, found.ordinal)
+
+
 @contextlib.contextmanager
 def service(cases, arguments):
     """A client, the target, and the options of a job. The cache of binaries starts empty too."""
-    job = {"pool": arguments.pool, "intrinsic": arguments.intrinsic}
+    job = {"target": station(arguments).target.name, "pool": arguments.pool, "intrinsic": arguments.intrinsic}
     request = JobRequest(problems=[case.problem for case in cases], **job)
     with tempfile.TemporaryDirectory() as home:
         settings = Settings(home=home, cache=Path(home, "cache"))
         with service_for(request, settings) as (url, target), Client(url, settings.home_token()) as client:
-            if not any(worker.device for worker in client.workers()):
-                raise SystemExit("this benchmark measures kernels, and this machine has no device to run them on")
-            yield client, target, job | {"target": target.name}
+            yield client, target, job
+
+
+def row(*cells):
+    texts = ("" if cell is None else f"{cell:.2f}" if isinstance(cell, float) else str(cell) for cell in cells)
+    print("|", " | ".join(texts), "|", flush=True)
+
+
+def header(*names):
+    row(*names)
+    print("|---|" + "--:|" * (len(names) - 1))

@@ -55,6 +55,7 @@ class TableSampler(BaseSampler):
         # A failed row counts as explored, which steers the search away from its neighbours.
         unmeasured = [row for row, t in earlier.items() if t.state != TrialState.COMPLETE]
         mean, deviation = self._surrogate.predict(residuals, unmeasured)
-        score = self._log_estimates + mean - _EXPLORATION * deviation
+        # Rounded, so that a tie goes to the same row on every machine.
+        score = (self._log_estimates + mean - _EXPLORATION * deviation).round(9)
         score[list(earlier)] = np.inf
         return int(score.argmin())
