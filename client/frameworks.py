@@ -6,13 +6,13 @@ import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar
 
-import ml_dtypes  # noqa: F401  (gives numpy its bfloat16 and fp8 types)
 import numpy as np
 
 from tiletune.client.views import View
 from tiletune.kernels.errors import Refusal
 from tiletune.kernels.targets import Pool
 from tiletune.runtime.device import ALIGNMENT_BYTES
+from tiletune.runtime.numpy_types import named
 
 if TYPE_CHECKING:
     from tiletune.client.calling import Kernels
@@ -65,7 +65,7 @@ class Framework:
 
     def allocator(self, ordinal: int | None, shape: tuple[int, ...], dtype: str) -> Allocate:
         """On a GPU, the memory belongs to the current stream."""
-        return lambda: (array := np.empty(shape, dtype), array.ctypes.data)
+        return lambda: (array := np.empty(shape, named(dtype)), array.ctypes.data)
 
     def stream_reader(self, ordinal: int) -> Callable[[], int]:
         raise NotImplementedError
@@ -76,7 +76,7 @@ class Framework:
         return np.errstate(over="ignore", invalid="ignore")  # a kernel gives infinities and NaNs in silence too
 
     def cast(self, array: Any, dtype: str) -> Any:
-        return self.xp.asarray(array, np.dtype(dtype))
+        return self.xp.asarray(array, named(dtype))
 
     def contiguous(self, array: Any) -> Any:
         return self.xp.asanyarray(array, order="C")
@@ -120,7 +120,7 @@ class CuPy(Framework):
 
     def allocator(self, ordinal: int | None, shape: tuple[int, ...], dtype: str) -> Allocate:
         cupy = self.xp
-        empty, current = functools.partial(cupy.ndarray, shape, np.dtype(dtype)), cupy.cuda.runtime.getDevice
+        empty, current = functools.partial(cupy.ndarray, shape, named(dtype)), cupy.cuda.runtime.getDevice
 
         def allocate() -> tuple[Any, int]:
             if current() == ordinal:

@@ -4,11 +4,13 @@ import itertools
 import math
 from typing import NamedTuple
 
-import numpy as np
-
+from tiletune.kernels.dtypes import DType
 from tiletune.kernels.errors import Refusal
 from tiletune.kernels.plan import MATRICES, Matrix
 from tiletune.kernels.problem import Problem, Storage
+from tiletune.runtime.numpy_types import named
+
+_ITEM_BYTES = {dtype.array_name: dtype.size_bytes() for dtype in DType}
 
 
 class View(NamedTuple):
@@ -19,7 +21,7 @@ class View(NamedTuple):
 
     @classmethod
     def packed(cls, address: int, dtype: str, shape: tuple[int, ...]) -> "View":
-        step = np.dtype(dtype).itemsize
+        step = _ITEM_BYTES.get(dtype) or named(dtype).itemsize
         return cls(address, dtype, shape, tuple(step * math.prod(shape[axis + 1 :]) for axis in range(len(shape))))
 
     def merged(self, start: int, stop: int) -> "View | None":

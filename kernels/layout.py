@@ -37,7 +37,9 @@ class Layout:
         return row, column
 
     def covers(self, rows: int, columns: int) -> bool:
-        held = {self.position(lane, element) for lane in range(self.lanes) for element in range(self.elements)}
+        held = {(0, 0)}
+        for row_step, column_step in self.lane_bits + self.element_bits:
+            held |= {(row ^ row_step, column ^ column_step) for row, column in held}
         return held == {(row, column) for row in range(rows) for column in range(columns)}
 
     @functools.cache  # noqa: B019  (layouts live as long as the catalogue)

@@ -4,12 +4,12 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
 from tiletune.kernels.dtypes import DType
 from tiletune.kernels.problem import Problem, Storage
+from tiletune.runtime import numpy_types
 
 Array = NDArray[Any]
 
@@ -32,15 +32,13 @@ class Operands:
 
 
 def numpy_dtype(dtype: DType) -> np.dtype[Any]:
-    return np.dtype(dtype.numpy_name)
+    return numpy_types.named(dtype.numpy_name)
 
 
 def stored_bytes(array: Array) -> NDArray[np.uint8]:
     """As it lies in device memory. Of two s4 values, the first takes the low half of the byte."""
     codes: Array = array.view(np.uint8)
-    return (
-        np.asarray(codes[..., ::2] & 15 | codes[..., 1::2] << 4, np.uint8) if array.dtype == ml_dtypes.int4 else codes
-    )
+    return np.asarray(codes[..., ::2] & 15 | codes[..., 1::2] << 4, np.uint8) if array.dtype.name == "int4" else codes
 
 
 def has_narrow_sums(problem: Problem) -> bool:

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Callable
 
-import ml_dtypes
 import numpy as np
 
 from tiletune.kernels.errors import WrongResult
 from tiletune.kernels.problem import Problem
-from tiletune.runtime.datasets import NON_ZERO_TERMS, Array, Operands, has_narrow_sums, numpy_dtype
+from tiletune.runtime.datasets import NON_ZERO_TERMS, Array, Operands, has_narrow_sums
+from tiletune.runtime.numpy_types import float_limits
 
 Closest = tuple[float, float]  # the error that came nearest to its tolerance, and that tolerance
 Check = Callable[[Array], Closest]
@@ -134,7 +134,7 @@ def _bounded(problem: Problem, operands: Operands, sum_error: float, is_exact: b
             up, up_error = affine(rows, columns, 1)
             values, error = values * up, error * (abs(up) + up_error) + abs(values) * up_error
         # Rounding to the output type adds half a unit. A driver may flush what is too small to be normal.
-        limits = ml_dtypes.finfo(numpy_dtype(problem.out_dtype))  # type: ignore[no-untyped-call]
+        limits = float_limits(problem.out_dtype.numpy_name)
         return values, error + float(limits.eps) / 2 * (abs(values) + error) + float(limits.tiny)
 
     expected = [expect(*view) for view in views]

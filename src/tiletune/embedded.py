@@ -57,11 +57,11 @@ class LocalService:
     def __enter__(self) -> "LocalService":
         with contextlib.ExitStack() as exits:
             exits.enter_context(self._socket)
-            exits.callback(self._stop_workers)
+            exits.callback(self._stop_workers, 0)  # if the service cannot start, nothing will ever answer them
             # The workers import while the service does. Their first request waits in the socket's backlog.
             self._start_missing_workers()
             exits.enter_context(self._serving([post.station.target for post in self._posts if post.station]))
-            exits.callback(self._stop_workers)  # while they can still hand back their tasks
+            exits.callback(self._stop_workers, _STOP_S)  # while they can still hand back their tasks
             supervisor = threading.Thread(target=self._supervise, name="supervisor", daemon=True)
             supervisor.start()
             exits.callback(supervisor.join)
@@ -90,13 +90,13 @@ class LocalService:
             start_new_session=True,  # Ctrl-C is ours to handle
         )
 
-    def _stop_workers(self) -> None:
+    def _stop_workers(self, patience_s: float) -> None:
         for worker in self._workers.values():
             assert worker.stdin
             worker.stdin.close()
         for worker in self._workers.values():
             try:
-                worker.wait(_STOP_S)
+                worker.wait(patience_s)
             except subprocess.TimeoutExpired:
                 worker.kill()
                 worker.wait()

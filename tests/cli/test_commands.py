@@ -126,3 +126,8 @@ def test_light_entry_points_stay_light(code, unwanted):
         [sys.executable, "-P", "-c", f"{code}; import sys; print(*sys.modules)"], text=True
     )
     assert not set(loaded.split()) & set(unwanted.split())
+
+
+@pytest.mark.parametrize("module", ["tiletune.workers.worker", "tiletune.client.bundle, tiletune.client.calling"])
+def test_workers_and_deployments_start_without_the_slow_number_types(module):
+    subprocess.run([sys.executable, "-c", f"import sys, {module}; assert 'ml_dtypes' not in sys.modules"], check=True)

@@ -45,6 +45,8 @@ def main() -> None:
         message, status = _explained(error)
         click.echo(f"tiletune: {message}", err=True)
         sys.exit(status)
+    finally:
+        gc.freeze()  # or Python would collect all that the imports made, only to exit
 
 
 def _explained(error: Exception) -> tuple[object, int]:
