@@ -3,10 +3,10 @@
 import itertools
 import math
 from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from tiletune.kernels import source as code
-from tiletune.kernels.families import packing, planning, tiling
+from tiletune.kernels.families import hopper_registers, packing, planning, tiling
 from tiletune.kernels.formula import cdiv
 from tiletune.kernels.intrinsics import Intrinsic
 from tiletune.kernels.plan import MAX_CLUSTER, LaunchPlan, TensorMap
@@ -18,11 +18,9 @@ from tiletune.kernels.targets import KIB, Target
 _LINE_BYTES = 128  # the widest swizzle; a stage is one or two of these deep along K
 _BARRIER_BYTES = 16  # a full and an empty mbarrier per stage
 _WARP_ROWS = 16
-_OTHER_REGISTERS = 40  # what a consumer needs beside its sums
 _MIN_STAGES, _MAX_STAGES = 3, 16  # wgmma holds two stages, so a third must be loading
 _MAX_SWAPPED_M = 256
 _MAX_DEEP_LINES = 192  # of X and Y together: a larger tile has work enough between two barriers
-_MAX_SLICED_SUMS = {4: 160, 8: 160, 12: 56}  # by the warps of a tile: with more, adding slices spills
 _MIN_STREAMED_K_TILES, _MIN_IDLE_SHARE = 8, 0.02  # below these, evening out the waves cannot pay for the slices
 _MAX_HINTED_US = 100  # hints can save about a microsecond
 
@@ -31,18 +29,6 @@ _CONSUMERS = ((64, 4, False), (128, 8, False), (192, 12, False), (256, 8, False)
 # Where the rows are a gated B's, a warpgroup needs one strip of the gate and one of the up half.
 _GATED_CONSUMERS = ((128, 4, False), (256, 8, False), (128, 4, True))
 _CLUSTERS = ((1, 1), (2, 1), (1, 2), (2, 2))
-
-
-class _Registers(NamedTuple):
-    """Of each thread. For consumers to have more than they start with, a whole producer warpgroup gives up its own."""
-
-    at_launch: int
-    consumer: int
-    producer: int
-
-
-# By consumer warps. A quarter of an SM's registers must hold a quarter of the warps, rounded up.
-_REGISTERS = {4: _Registers(232, 232, 0), 8: _Registers(168, 232, 40), 12: _Registers(128, 160, 32)}
 
 
 def schedules(record: Intrinsic, problem: Problem, target: Target) -> Iterator[Schedule]:
@@ -87,7 +73,7 @@ def _tiles(record: Intrinsic, problem: Problem, target: Target) -> Iterator[Sche
                 store=store,
                 **loads,
             )
-            if not _fits_registers(record, problem, schedule):
+            if not hopper_registers.budget(schedule, tiling.promotes(record, problem)):
                 continue
             for (cluster_m, cluster_n), stages in itertools.product(
                 _CLUSTERS if tile_n > 8 else _CLUSTERS[:1], _stage_choices(record, problem, schedule, target)
@@ -105,7 +91,7 @@ def _ways_to_share(schedule: Schedule, problem: Problem, target: Target) -> Iter
         if not schedule.pingpong or tiles * variant.split_k > target.sm_count:
             yield variant
     # Clusters of four leave SMs idle, which is what these two are there to avoid.
-    if schedule.team > 2 or schedule.accumulators > _MAX_SLICED_SUMS[schedule.warps_m]:
+    if schedule.team > 2 or not hopper_registers.can_slice(schedule):
         return
     if not schedule.pingpong and 4 * schedule.tile_m * schedule.tile_n <= schedule.stages * _tile_bytes(
         problem, schedule
@@ -120,12 +106,10 @@ def _ways_to_share(schedule: Schedule, problem: Problem, target: Target) -> Iter
 
 
 def footprint(record: Intrinsic, problem: Problem, schedule: Schedule) -> tiling.Footprint:
-    consumer_threads = 32 * _consumer_warps(schedule)
+    registers = _registers(record, problem, schedule)
+    threads = 32 * hopper_registers.consumer_warps(schedule) + (128 if registers.producer else 32)
     shared_bytes = schedule.stages * _stage_bytes(problem, schedule) + _staging_bytes(problem, schedule)
-    if _rebalances(record, problem, schedule):
-        return tiling.Footprint(consumer_threads + 128, shared_bytes, _registers(schedule).at_launch)
-    registers = _sum_registers(record, problem, schedule) + _OTHER_REGISTERS
-    return tiling.Footprint(consumer_threads + 32, shared_bytes, registers)
+    return tiling.Footprint(threads, shared_bytes, registers.at_launch)
 
 
 def source(record: Intrinsic, problem: Problem, schedule: Schedule) -> str:
@@ -134,8 +118,8 @@ def source(record: Intrinsic, problem: Problem, schedule: Schedule) -> str:
     x_k_major, y_k_major = [operand.k_major for operand in tiling.read_operands(problem, schedule)][_order(schedule)]
     constants = tiling.shared_constants(record, problem, schedule, footprint(record, problem, schedule)) | {
         "PINGPONG": schedule.pingpong,
-        "CONSUMER_REGISTERS": _registers(schedule).consumer * _rebalances(record, problem, schedule),
-        "PRODUCER_REGISTERS": _registers(schedule).producer,
+        "CONSUMER_REGISTERS": _registers(record, problem, schedule).consumer,
+        "PRODUCER_REGISTERS": _registers(record, problem, schedule).producer,
         "STREAM_K": schedule.stream_k > 0,
         "CLUSTER_K": schedule.cluster // schedule.team,
         "CLUSTER_M": schedule.cluster_m,
@@ -165,7 +149,7 @@ def plan(record: Intrinsic, problem: Problem, schedule: Schedule) -> LaunchPlan:
     x, y = _operand_maps(problem, schedule)
     # Other stores ignore their map, and their C may be too misaligned to have one.
     c = (
-        _tensor_map("c", ("n", "m"), 2, _store_line_bytes(problem, schedule), _WARP_ROWS)
+        _tensor_map("c", ("n", "m"), problem.out_dtype.size_bytes(), _store_line_bytes(problem, schedule), _WARP_ROWS)
         if schedule.store == "tma"
         else x
     )
@@ -201,43 +185,25 @@ def _parts(problem: Problem, swap: bool) -> tuple[int, int]:
 def _stores(problem: Problem, swap: bool) -> list[Literal["tma", "staged", "pair", "scalar"]]:
     if swap:
         return ["scalar"]  # a lane's neighbouring accumulators fall in different rows of C
-    if problem.out_dtype.bits != 16:  # stmatrix moves 16-bit elements
-        return [tiling.direct_store(problem)]
+    if problem.out_dtype.bits == 32:  # a direct store of these fills its sectors
+        return ["pair", "tma"] if problem.n % 4 == 0 else [tiling.direct_store(problem)]
     return ["tma"] if problem.n % 8 == 0 else ["staged"] if problem.n % 2 else ["staged", "pair"]
 
 
 def _stage_choices(record: Intrinsic, problem: Problem, schedule: Schedule, target: Target) -> list[int]:
     """As many as fit, and for small tiles as many as leave room for a second block on the SM."""
     budgets = [target.shared_bytes]
-    if not _rebalances(record, problem, schedule) and not schedule.pingpong:
+    if not _registers(record, problem, schedule).producer and not schedule.pingpong:
         budgets.append((target.shared_bytes - KIB) // 2)  # the driver keeps 1 KiB for each block
     staging_bytes = _staging_bytes(problem, schedule)
     counts = (min(_MAX_STAGES, (budget - staging_bytes) // _stage_bytes(problem, schedule)) for budget in budgets)
     return [count for count in dict.fromkeys(counts) if count >= _MIN_STAGES]
 
 
-def _consumer_warps(schedule: Schedule) -> int:
-    return schedule.warps_m * (2 if schedule.pingpong else 1)
-
-
-def _sum_registers(record: Intrinsic, problem: Problem, schedule: Schedule) -> int:
-    return schedule.accumulators * (1 + tiling.promotes(record, problem))
-
-
-def _registers(schedule: Schedule) -> _Registers:
-    return _REGISTERS[_consumer_warps(schedule)]
-
-
-def _fits_registers(record: Intrinsic, problem: Problem, schedule: Schedule) -> bool:
-    """ptxas also wants room for one wgmma in the registers that a thread starts with."""
-    registers, sums = _registers(schedule), _sum_registers(record, problem, schedule)
-    return sums + _OTHER_REGISTERS <= registers.consumer and schedule.tile_n // 2 + 26 <= registers.at_launch
-
-
-def _rebalances(record: Intrinsic, problem: Problem, schedule: Schedule) -> bool:
-    """Through setmaxnreg, as soon as an epilogue or adding slices could spill."""
-    registers = _registers(schedule)
-    return registers.producer > 0 and _sum_registers(record, problem, schedule) + 72 > registers.at_launch
+def _registers(record: Intrinsic, problem: Problem, schedule: Schedule) -> hopper_registers.Budget:
+    registers = hopper_registers.budget(schedule, tiling.promotes(record, problem))
+    assert registers
+    return registers
 
 
 def _tile_bytes(problem: Problem, schedule: Schedule) -> int:
@@ -249,12 +215,14 @@ def _stage_bytes(problem: Problem, schedule: Schedule) -> int:
 
 
 def _store_line_bytes(problem: Problem, schedule: Schedule) -> int:
-    return math.gcd(schedule.tile_n // _parts(problem, schedule.swap)[1] * 2, _LINE_BYTES)
+    """It also sets how many columns a direct store takes at a time."""
+    element_bytes = problem.out_dtype.size_bytes() if schedule.store == "tma" else 2
+    return math.gcd(schedule.tile_n // _parts(problem, schedule.swap)[1] * element_bytes, _LINE_BYTES)
 
 
 def _staging_bytes(problem: Problem, schedule: Schedule) -> int:
     staged = schedule.store in ("tma", "staged")
-    return _consumer_warps(schedule) * 2 * _WARP_ROWS * _store_line_bytes(problem, schedule) * staged
+    return hopper_registers.consumer_warps(schedule) * 2 * _WARP_ROWS * _store_line_bytes(problem, schedule) * staged
 
 
 def _operand_maps(problem: Problem, schedule: Schedule) -> tuple[TensorMap, TensorMap]:

@@ -116,7 +116,7 @@ KERNEL(matmul, THREADS)(GRID_CONSTANT TensorMap x_map, GRID_CONSTANT TensorMap y
     StagedStore staged{ring.shared + STAGING_OFFSET + warp * 2 * STORE_BYTES};
     Register acc[STRIPS][STRIP_REGISTERS];
     for (u32 turn = 0; turns.has(turn); ++turn) {
-      const Work work = turns[turn];
+      Work work = turns[turn];
 
       // Ping-pong: the groups take alternate tiles, and hand the tensor cores over through barriers 1 and 2. That
       // order also keeps a group from waiting on a parity that the ring has yet to reach.
@@ -124,6 +124,8 @@ KERNEL(matmul, THREADS)(GRID_CONSTANT TensorMap x_map, GRID_CONSTANT TensorMap y
         ring.skip(work.k_tiles);
         continue;
       }
+      // The tile's place takes several divisions. The compiler would leave them until the epilogue, which nothing hides.
+      hold_register(work.batch), hold_register(work.row), hold_register(work.column);
       if (PINGPONG && turn > 0) named_barrier_sync(1 + group, 256);
       Sum sums[STRIPS][STRIP_SUMS] = {};
       const u32 in_use = multiply(sums, acc, ring, work.k_tiles, group_row);

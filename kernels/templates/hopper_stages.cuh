@@ -6,7 +6,7 @@ constexpr int ELEMENT_BYTES = bytes_of(1);
 // A stage is one or more layers, each X and then Y, as deep along K as the widest swizzle.
 constexpr int LAYER_K = 128 / ELEMENT_BYTES, LAYERS = TILE_K / LAYER_K;
 constexpr int LAYER_BYTES = (TILE_M + TILE_N) * 128, STAGE_BYTES = LAYERS * LAYER_BYTES;
-constexpr int STORE_COLUMNS = STORE_SWIZZLE / 2;
+constexpr int STORE_COLUMNS = STORE_SWIZZLE / (STORE_STAGED ? OUT_BYTES : 2);
 constexpr int WARP_ROWS = 16, STORE_BYTES = WARP_ROWS * STORE_SWIZZLE;  // one staging buffer; each warp has two
 constexpr int STAGING_OFFSET = STAGES * STAGE_BYTES;
 constexpr int BARRIER_OFFSET = STAGING_OFFSET + (STORE_STAGED ? CONSUMER_GROUPS * 4 * 2 * STORE_BYTES : 0);

@@ -22,22 +22,35 @@ struct StagedStore {
     }
   }
 
+  static DEVICE void stage(u32 buffer, const Value* values, int first) {
+    const int lane = thread_index() % 32;
+    if constexpr (OUT_BYTES == 4) {
+#pragma unroll
+      for (int i = 0; i < PIECE_COLUMNS / 2; i += 2) {
+        const u32 row = MapC::row(lane, 0) + value_row(i), column = MapC::column(lane, 0) + value_column(i);
+        write_shared(buffer + swizzled(row, column + first), u32x2{word_of(values[i]), word_of(values[i + 1])});
+      }
+    } else {
+      // One stmatrix takes two fragments: eight lanes address the rows of each pair of accumulators.
+      const u32 element = lane / 8 * 2, row = value_row(element) + lane % 8, column = value_column(element);
+#pragma unroll
+      for (int at = 0; at < PIECE_COLUMNS; at += 16) {
+        u32 pairs[4];
+#pragma unroll
+        for (int i = 0; i < 4; ++i) pairs[i] = pack_output(values[at / 2 + 2 * i], values[at / 2 + 2 * i + 1]);
+        stmatrix_x4(buffer + swizzled(row, column + first + at), pairs);
+      }
+    }
+  }
+
   // The piece starts `first` columns into a buffer, and the buffer at `left`.
   DEVICE void store(const Value* values, int first, const Output& c, const TensorMap& c_map, int top, int left, int batch) {
-    // One stmatrix takes two fragments: eight lanes address the rows of each pair of accumulators.
-    const int lane = thread_index() % 32, element = lane / 8 * 2;
-    const u32 row = value_row(element) + lane % 8, column = value_column(element), buffer = buffers + turn * STORE_BYTES;
+    const u32 buffer = buffers + turn * STORE_BYTES;
     if (first == 0) {
       if (STORE_TMA && elect_one()) tma_store_wait<1>();
       sync_warp();
     }
-#pragma unroll
-    for (int at = 0; at < PIECE_COLUMNS; at += 16) {
-      u32 pairs[4];
-#pragma unroll
-      for (int i = 0; i < 4; ++i) pairs[i] = pack_output(values[at / 2 + 2 * i], values[at / 2 + 2 * i + 1]);
-      stmatrix_x4(buffer + swizzled(row, column + first + at), pairs);
-    }
+    stage(buffer, values, first);
     if (first + PIECE_COLUMNS < STORE_COLUMNS) return;
     turn ^= 1;
     if constexpr (STORE_TMA) fence_async_proxy();

@@ -108,5 +108,6 @@ template <int PENDING>
 DEVICE void wgmma_wait() { asm volatile("wgmma.wait_group.sync.aligned %0;" :: "n"(PENDING) : "memory"); }
 // The compiler does not know that a wait delivers the accumulators: this stops it moving their uses above one.
 DEVICE void hold_register(float& value) { asm volatile("" : "+f"(value) :: "memory"); }
+DEVICE void hold_register(int& value) { asm volatile("" : "+r"(value) :: "memory"); }
 DEVICE void hold_register(u32& value) { asm volatile("" : "+r"(value) :: "memory"); }
 #endif

@@ -95,6 +95,13 @@ def test_direct_stores(device, family, n, out_dtype):
     Verifier(problem, device).verify(kernel_for(device, problem, family, tile_m=64, tile_n=64))
 
 
+@pytest.mark.parametrize("tile_n", [48, 256])
+@pytest.mark.parametrize("dtype", ["s8", "tf32"])
+def test_tma_stores_32_bit_results(device, dtype, tile_n):
+    problem = Problem(m=300, n=532, k=208, batch=2, dtype=dtype, trans_b=True, bias=True, beta=True)
+    check(device, problem, pick(problem, "wgmma", target_of(device), tile_m=128, tile_n=tile_n, store="tma"))
+
+
 @pytest.mark.parametrize("family", ["wgmma", "mma"])
 @pytest.mark.parametrize("band", [1, 2, 3, 16])
 def test_bands_cover_every_tile_once(device, family, band):
@@ -115,6 +122,17 @@ def test_a_drawn_problem_and_schedule(device_for, seed):
         rng.choice(legal_schedules(problem, target_of(device), record.name)),
         drawn_padding(rng, problem),
     )
+
+
+@pytest.mark.parametrize("seed", range(DRAWS // 2))
+def test_a_drawn_problem_whose_k_is_shared_out(device_for, seed):
+    rng, rows = random.Random(seed), []
+    record = rng.choice([record for record in INTRINSICS.values() if record.family == "hopper"])
+    device, factor = device_for(record), rng.choice(["stream_k", "split_in_cluster"])
+    while not rows:
+        problem = drawn_problem(rng, record, sizes=(3, 65, 129, 257, 509, 1031, 2053))
+        rows = [row for row in legal_schedules(problem, target_of(device), record.name) if getattr(row, factor)]
+    check(device, problem, rng.choice(rows), drawn_padding(rng, problem))
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from tests.drawing import drawn_problem
 from tests.programs import H100, REFERENCE_TARGETS, compiled, pick
 from tiletune.kernels.compilers import amdgpu, compile_cached, nvrtc
 from tiletune.kernels.errors import CompileError, MissingTool
+from tiletune.kernels.families import hopper_registers
 from tiletune.kernels.intrinsics import INTRINSICS, intrinsics_of
 from tiletune.kernels.layout import Layout
 from tiletune.kernels.plan import Call, Workspace
@@ -114,6 +115,22 @@ def test_the_models_first_choice_does_not_spill(target):
         schedule = ranked(problem, target, legal_schedules(problem, target))[0]
         binary = compiled(generate(problem, schedule).source, target.architecture)
         assert (binary.build.spill_bytes, "Performance Loss" in binary.log) == (0, False), (dtype, schedule)
+
+
+@pytest.mark.parametrize("dtype", ["bf16", "s8", "e4m3"])
+def test_every_share_out_of_registers_is_the_one_that_the_compiler_made(dtype):
+    problem, budgets = Problem(m=5000, n=5000, k=4096, dtype=dtype), {}
+    for schedule in legal_schedules(problem, H100):
+        if schedule.intrinsic.startswith("wgmma"):
+            budget = hopper_registers.budget(schedule, promotes=dtype == "e4m3")
+            budgets.setdefault((budget, schedule.warps_m), schedule)
+    shared = {key: schedule for key, schedule in budgets.items() if key[0].producer}
+    assert len(shared) >= 4
+    for (budget, _), schedule in shared.items():
+        program = generate(problem, schedule)
+        assert compiled(program.source, "sm_90a").build.registers == budget.at_launch
+        consumers = program.plan.threads - 128
+        assert consumers * budget.consumer + 128 * budget.producer == program.plan.threads * budget.at_launch
 
 
 def test_an_amd_code_object_states_its_resources():
