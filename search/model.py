@@ -44,6 +44,7 @@ class Rates(NamedTuple):
     cluster_cycles: float = 500  # to start one
     launch_us: float = 2.0
     programmatic_launch_us: float = 1.0
+    beside_launch_us: float = 0.6  # where the SM has room for the next kernel's block beside this one's
 
 
 RATES = Rates()
@@ -94,7 +95,8 @@ class Model:
         dram_us = self._dram_bytes(rows, across, running) / bytes_per_us
         a_bytes, b_bytes = problem.storage["a"].size_bytes / problem.m * m, problem.storage["b"].size_bytes
         packing_us = rates.launch_us + 2 * (b.pack_a * a_bytes + b.pack_b * b_bytes) / bytes_per_us
-        launch_us = np.where(b.is_hopper, rates.programmatic_launch_us, rates.launch_us)
+        early_us = np.where(b.occupancy > blocks_per_sm, rates.beside_launch_us, rates.programmatic_launch_us)
+        launch_us = np.where(b.is_hopper, early_us, rates.launch_us)
         fixed_us = launch_us + fixed_cycles / cycles_per_us + np.maximum(b.pack_a, b.pack_b) * packing_us
         return np.asarray(fixed_us + _bottleneck(busy_cycles / cycles_per_us, dram_us))
 

@@ -133,7 +133,7 @@ def _replies() -> dict[tuple[str, str], BaseModel]:
             pool=target.pool,
             device=target,
             compiler=kernel.build.compiler,
-            version="0.1.0",
+            version="0.2.0",
             live=True,
             busy=False,
         ),

@@ -88,6 +88,8 @@ def _spawn() -> tuple[subprocess.Popen[bytes], Connection]:
             stdout=subprocess.DEVNULL,
             pass_fds=[theirs.fileno()],
             start_new_session=True,
+            # References are made side by side in small products, which BLAS's own threads would only contend for.
+            env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
         )
     return process, Connection(ours.detach())
 

@@ -36,7 +36,7 @@ def schedules(record: Intrinsic, problem: Problem, target: Target) -> Iterator[S
     for schedule in _tiles(record, problem, target):
         for variant in _ways_to_share(schedule, problem, target):
             yield variant
-            if hinted:
+            if hinted and not variant.pack_b:  # a pre-pass leaves B in L2
                 yield variant.varied(l2_hints=True)
 
 
@@ -86,16 +86,15 @@ def _tiles(record: Intrinsic, problem: Problem, target: Target) -> Iterator[Sche
 def _ways_to_share(schedule: Schedule, problem: Problem, target: Target) -> Iterator[Schedule]:
     """Of the work among the SMs: in whole tiles, in slices of K, or by stream-K."""
     tiles, k_tiles = tiling.tile_count(problem, schedule), cdiv(problem.k, schedule.tile_k)
-    for variant in tiling.launch_variants(schedule, problem, target):
+    # Clusters of four leave some SMs idle, which is what slicing K is there to avoid.
+    for variant in tiling.launch_variants(schedule, problem, target, split=schedule.team <= 2):
         # With one tile to a block, the second group would have nothing to do.
         if not schedule.pingpong or tiles * variant.split_k > target.sm_count:
             yield variant
-    # Clusters of four leave SMs idle, which is what these two are there to avoid.
     if schedule.team > 2 or not hopper_registers.can_slice(schedule):
         return
-    if not schedule.pingpong and 4 * schedule.tile_m * schedule.tile_n <= schedule.stages * _tile_bytes(
-        problem, schedule
-    ):
+    sums_fit_stages = 4 * schedule.tile_m * schedule.tile_n <= schedule.stages * _tile_bytes(problem, schedule)
+    if sums_fit_stages and not schedule.pingpong:
         for splits in tiling.useful_splits(schedule, problem, target):
             if splits * schedule.team <= MAX_CLUSTER:
                 yield schedule.varied(split_k=splits, split_in_cluster=True)

@@ -76,6 +76,7 @@ def tile_levels(problem: Problem, schedule: Schedule, record: Intrinsic) -> list
     instruction = record.m, share[1] if grouped else record.n
     steps = math.ceil(problem.k / schedule.tile_k)
     slices = f", split {schedule.split_k} ways" if schedule.split_k > 1 else ""
+    slices += f", evened out over {schedule.stream_k} blocks" if schedule.stream_k else ""
     return [
         Level(
             "C transposed" if schedule.swap else "C",
