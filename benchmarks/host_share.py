@@ -2,7 +2,7 @@
 
 The worker's real loop, compilers, sandbox, numpy references and launch arguments run against an idle device.
 Every check does its work, and its verdict is dropped. Every kernel gets the same time, and nothing is stored.
-A repeated search may still reach kernels that it has to compile, so the warm figure is the least of three.
+A repeated search may reach new kernels, so the warm figure is that of the first run that compiles none.
 """
 
 import contextlib
@@ -107,8 +107,11 @@ def main():
             equipment = Equipment(Settings(cache=cache), STATION, CompilePool(Path(cache)), Sandbox())
             try:
                 problem = problem.resized(m=arguments.m.largest) if arguments.m else problem
-                cold_s, *warm_s = (seconds(equipment, problem, arguments.m) for _ in range(4))
-                cases.row(name, cold_s, min(warm_s))
+                times_s, binaries = [], []
+                while len(binaries) < 2 or binaries[-1] > binaries[-2]:
+                    times_s.append(seconds(equipment, problem, arguments.m))
+                    binaries.append(len(list(Path(cache).rglob("*.json"))))
+                cases.row(name, times_s[0], times_s[-1])
             finally:
                 equipment.compilers.stop()
                 equipment.sandbox.stop()

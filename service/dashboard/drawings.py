@@ -5,12 +5,12 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from tiletune.client.wording import counted
 from tiletune.kernels.families import tiling
 from tiletune.kernels.intrinsics import Intrinsic
 from tiletune.kernels.layout import Layout, Step
 from tiletune.kernels.problem import Problem
 from tiletune.kernels.schedule import Schedule
-from tiletune.service.dashboard.wording import counted
 
 _BOX_WIDTH, _BOX_HEIGHT, _THINNEST = 200, 130, 14
 _FINEST_GRID = 2.5  # closer lines would merge

@@ -7,11 +7,11 @@ from fastapi import Request
 from fastapi.responses import HTMLResponse
 from sqlalchemy import Connection, Row, select
 
+from tiletune.client.wording import counted
 from tiletune.kernels.targets import Pool, version_text
 from tiletune.service import backlog, fleet
 from tiletune.service.context import Context
 from tiletune.service.dashboard.pages import ROWS, page_router, render
-from tiletune.service.dashboard.wording import counted
 from tiletune.service.tables import jobs
 
 _WAITING = (

@@ -3,6 +3,8 @@
 import math
 from datetime import UTC, datetime
 
+from tiletune.client.wording import counted
+
 _SPANS = (86400, "d"), (3600, "h"), (60, "min")
 
 
@@ -21,10 +23,6 @@ def size(size_bytes: int) -> str:
         if size_bytes >> shift:
             return f"{round(size_bytes / (1 << shift), 1):g} {unit}"
     return f"{size_bytes} B"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def grouped(count: int) -> str:

@@ -107,6 +107,24 @@ def test_split_k_gives_the_same_bytes_200_times(gpu, family):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize(
+    ("m", "factors"),
+    [
+        (128, {"tile_m": 64, "tile_n": 128, "split_k": 4, "split_in_cluster": True}),
+        (320, {"tile_m": 128, "tile_n": 256, "stream_k": 132}),
+        (1152, {"tile_m": 128, "tile_n": 256, "stream_k": 132, "cluster_m": 2}),
+    ],
+    ids=str,
+)
+def test_slices_that_race_to_meet_give_the_same_bytes_100_times(gpu, m, factors):
+    """The emulator runs one cluster at a time, so only hardware has them arrive together."""
+    problem = Problem(m=m, n=4096, k=4096, dtype="bf16", out_dtype="f32", trans_b=True)
+    kernel, verifier = kernel_for(gpu, problem, "wgmma", **factors), Verifier(problem, gpu)
+    verifier.verify(kernel)
+    assert len({hash(verifier.run(kernel, verifier.random_operands).tobytes()) for _ in range(100)}) == 1
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
     ("family", "factors"),
     [("wgmma", {"cluster_m": 2}), ("wgmma", {"pingpong": True}), ("mma", {}), ("mfma", {})],
     ids=str,

@@ -17,6 +17,7 @@ from tiletune.client.catalogue_wire import KernelFilter, TableFilter
 from tiletune.client.errors import NotFound
 from tiletune.client.settings import Settings
 from tiletune.client.wire import JobSummary, Kernel, State
+from tiletune.client.wording import aligned
 from tiletune.client.workload import Entry, MRange
 from tiletune.kernels.errors import Refusal
 from tiletune.kernels.problem import Problem
@@ -189,10 +190,5 @@ def _print_json(items: Iterable[BaseModel]) -> None:
 
 
 def _print_table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    """A column whose name starts with > is aligned to the right."""
-    lines = [[name.lstrip(">") for name in columns], *rows]
-    widths = [max(map(len, cells)) for cells in zip(*lines, strict=True)]
-    pads = [str.rjust if name.startswith(">") else str.ljust for name in columns]
-    for number, line in enumerate(lines):
-        cells = (pad(cell, width) for pad, cell, width in zip(pads, line, widths, strict=True))
-        click.secho("  ".join(cells).rstrip(), bold=number == 0)
+    for number, line in enumerate(aligned(columns, rows)):
+        click.secho(line, bold=number == 0)

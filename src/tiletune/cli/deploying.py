@@ -14,6 +14,7 @@ from tiletune.client.errors import Denied, NotFound, Unreachable
 from tiletune.client.lock import Lock
 from tiletune.client.settings import Settings
 from tiletune.client.wire import Evidence
+from tiletune.client.wording import counted
 from tiletune.kernels.errors import Refusal
 
 
@@ -58,7 +59,7 @@ def summary(pinned: Lock) -> str:
         "kernel": len(pinned.kernels),
         "binary file": len({pin.binary_sha256 for pin in pinned.kernels}),
     }
-    contents = ", ".join(f"{count} {noun}{'s' * (count != 1)}" for noun, count in counts.items())
+    contents = ", ".join(counted(count, noun) for noun, count in counts.items())
     lines = [f"{contents} for {pinned.target} ({pinned.architecture})."]
     if emulated := sum(pin.evidence == Evidence.EMULATED for pin in pinned.kernels):
         lines.append(f"Emulated, so that no GPU has run them: {emulated} of the kernels.")

@@ -9,6 +9,7 @@ from tiletune.client.bundle import Bundle
 from tiletune.client.export import to_c
 from tiletune.client.lock import write_atomically
 from tiletune.client.wire import Evidence
+from tiletune.client.wording import counted
 from tiletune.kernels.errors import Refusal
 
 _MARK = b"by `tiletune export --c`"  # in the first line of both files
@@ -23,7 +24,7 @@ def write_c(bundle: str, out: Path, name: str, as_json: bool) -> None:
     out.expanduser().mkdir(parents=True, exist_ok=True)
     for path, text in files.items():
         write_atomically(path, text.encode(), 0o644)
-    count = f"{len(tuned)} kernel{'s' * (len(tuned) > 1)}"
+    count = counted(len(tuned), "kernel")
     written = {"files": list(map(str, files)), "kernels": len(tuned)}
     sentence = f"Wrote {count} for {tuned[0].record.target} to {' and '.join(map(str, files))}"
     click.echo(json.dumps(written, indent=2) if as_json else sentence)

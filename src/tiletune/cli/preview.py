@@ -2,33 +2,31 @@
 
 import click
 
+from tiletune.client.wording import aligned, counted
 from tiletune.client.workload import Entry, Workload
 
 SHOWN_SKIPPED = 20
-_HEADER = ("m", "n", "k", "batch", "type", "calls", "details", "names")
+_HEADER = (">m", ">n", ">k", ">batch", "type", ">calls", "details", "names")
 _FLAGS = ("trans_a", "trans_b", "shared_b", "bias", "alpha", "beta")
 
 
 def table(workload: Workload, path: str) -> None:
     entries = workload.entries
     calls = sum(entry.count for entry in entries)
-    summary = f"{_counted(len(entries), 'problem')}, {_counted(calls, 'call')}"
+    summary = f"{counted(len(entries), 'problem')}, {counted(calls, 'call')}"
     click.secho(f"{path} ({workload.format}): {summary}", bold=True)
     if not entries:
         return
     columns = [column for column in zip(_HEADER, *map(_row, entries), strict=True) if any(column[1:])]
-    padded = []
-    for column in columns:
-        width, pad = max(map(len, column)), str.ljust if column[0] in ("type", "details", "names") else str.rjust
-        padded.append([pad(cell, width) for cell in column])
-    click.echo("\n".join("  ".join(("", *row)).rstrip() for row in zip(*padded, strict=True)))
+    names, *rows = zip(*columns, strict=True)
+    click.echo("\n".join(f"  {line}" for line in aligned(names, rows)))
 
 
 def remarks(workload: Workload, path: str) -> None:
     """The unusable lines and the notes, on standard error."""
     lines = [f"{path}:{skipped.line}: skipped: {skipped.reason}" for skipped in workload.skipped[:SHOWN_SKIPPED]]
     if (more := len(workload.skipped) - SHOWN_SKIPPED) > 0:
-        lines.append(f"{path}: {_counted(more, 'more line')} skipped; `tiletune import --json` lists them all")
+        lines.append(f"{path}: {counted(more, 'more line')} skipped; `tiletune import --json` lists them all")
     for line in lines + [f"note: {note}" for note in workload.notes]:
         click.echo(_printable(line), err=True)
 
@@ -44,10 +42,6 @@ def _row(entry: Entry) -> tuple[str, ...]:
     ]
     sizes = map(str, (entry.m_range or problem.m, problem.n, problem.k, problem.batch))
     return *sizes, types, str(entry.count), " ".join(details), _printable(", ".join(entry.names))
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def _printable(text: str) -> str:
