@@ -7,30 +7,19 @@ against the ones that the client picks there. Prints Markdown.
 import argparse
 import statistics
 import time
+from pathlib import Path
 
 import cases
 import racing
 
-from tiletune import Problem
 from tiletune.kernels.roofline import floor_us
 
-LARGEST_M = 8192
-WEIGHTS = {
-    "qkv": (6144, 4096),
-    "o": (4096, 4096),
-    "gate-up": (28672, 4096),
-    "down": (4096, 14336),
-    "head": (128256, 4096),
-}
-CASES = [
-    cases.Case("llama", name, Problem(m=LARGEST_M, n=n, k=k, dtype="bf16", trans_b=True))
-    for name, (n, k) in WEIGHTS.items()
-]
+CASES = cases.chosen(argparse.Namespace(suite=Path(__file__).with_name("llama.csv"), cases=[]))
 
 
 def tune(arguments):
     with cases.service(CASES, arguments) as (client, _, job):
-        ranges, started = [dict(case.problem) | {"m": f"1..{LARGEST_M}"} for case in CASES], time.perf_counter()
+        ranges, started = [dict(case.problem) | {"m": f"1..{case.problem.m}"} for case in CASES], time.perf_counter()
         finished = client.tune(*ranges, budget_s=arguments.budget, **job)
         tuning_s = time.perf_counter() - started
         print(f"The job {finished.state} in {tuning_s:.1f} s, with {len(finished.results)} kernels.\n")
