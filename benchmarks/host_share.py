@@ -113,8 +113,7 @@ def main():
                     binaries.append(len(list(Path(cache).rglob("*.json"))))
                 cases.row(name, times_s[0], times_s[-1])
             finally:
-                equipment.compilers.stop()
-                equipment.sandbox.stop()
+                equipment.stop()
 
 
 if __name__ == "__main__":

@@ -52,8 +52,7 @@ def record(arguments):
         for case in cases.chosen(arguments):
             recorded[case.problem] = sweep(case.problem, target, equipment, arguments)
             sweeps.write(arguments.timings, target, recorded)
-    equipment.compilers.stop()
-    equipment.sandbox.stop()
+    equipment.stop()
 
 
 def main():

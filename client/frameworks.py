@@ -65,7 +65,8 @@ class Framework:
 
     def allocator(self, ordinal: int | None, shape: tuple[int, ...], dtype: str) -> Allocate:
         """On a GPU, the memory belongs to the current stream."""
-        return lambda: (array := np.empty(shape, named(dtype)), array.ctypes.data)
+        kind = named(dtype)
+        return lambda: (array := np.empty(shape, kind), array.ctypes.data)
 
     def stream_reader(self, ordinal: int) -> Callable[[], int]:
         raise NotImplementedError

@@ -2,11 +2,11 @@
 
 import math
 
-from tiletune.kernels.families.tiling import m_step, output_tile
+from tiletune.kernels.families.tiling import SPLITS, m_step, output_tile
 from tiletune.kernels.problem import Problem
 from tiletune.kernels.schedule import Schedule
 
-_LARGEST_TILE, _DEEPEST_TILE_BYTES, _MOST_SPLITS = 256, 256, 32
+_LARGEST_TILE, _DEEPEST_TILE_BYTES = 256, 256
 MINIATURE_MS = 1, 3, 19, 147, 531
 
 
@@ -18,7 +18,7 @@ def miniature(problem: Problem) -> Problem:
     m = max(m for m in MINIATURE_MS if m <= problem.m)
     if problem.trans_a:
         m = _like(problem, problem.m, _LARGEST_TILE, 3)
-    k = _like(problem, problem.k, 8 * _DEEPEST_TILE_BYTES // problem.dtype.bits, _MOST_SPLITS + 1)
+    k = _like(problem, problem.k, 8 * _DEEPEST_TILE_BYTES // problem.dtype.bits, max(SPLITS) + 1)
     n = _like(problem, problem.n, _LARGEST_TILE, 3)
     return problem.resized(m=min(problem.m, m), n=min(problem.n, n), k=min(problem.k, k), batch=min(problem.batch, 2))
 

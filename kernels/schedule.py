@@ -53,7 +53,7 @@ class Schedule(Record):
         return self.tile_m * self.tile_n // (self.lanes * self.warps_m * self.warps_n)
 
     def varied(self, **factors: object) -> "Schedule":
-        """As `model_copy`, in a third of the time. A table has thousands of rows."""
+        """As `model_copy`, in half the time. A table has thousands of rows."""
         copy, fill = object.__new__(Schedule), object.__setattr__
         fill(copy, "__dict__", self.__dict__ | factors)
         fill(copy, "__pydantic_fields_set__", self.__pydantic_fields_set__)

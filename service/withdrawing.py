@@ -60,13 +60,14 @@ def objection(connection: Connection, title: Title, binary_sha256: str) -> str |
 
 def barred(connection: Connection, problem: Problem, target: Target, any_m: bool) -> list[str]:
     """The binaries that this problem may not use, or with `any_m`, that some M of its shape may not."""
-    key, found = shape_key if any_m else operator.attrgetter("key"), set()
+    key = shape_key if any_m else operator.attrgetter("key")
+    wanted, found = key(problem), set()
     withdrawn = select(kernels.c.binary_sha256).join(withdrawals).where(kernels.c.withdrawal_id > 0)
     singly = withdrawn.where(
         ~withdrawals.c.whole_binary, kernels.c.pool == target.pool, kernels.c.target == target.name
     )
     for sha256, text in connection.execute(singly.add_columns(kernels.c.kernel_json)):
-        if key(Kernel.model_validate_json(text).problem) == key(problem):
+        if key(Kernel.model_validate_json(text).problem) == wanted:
             found.add(sha256)
     return sorted(found.union(connection.scalars(withdrawn.where(withdrawals.c.whole_binary).distinct())))
 

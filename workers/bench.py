@@ -19,7 +19,7 @@ _SECONDS_PER_BYTE, _LAUNCHES = 5e-8, 500
 
 class Bench:
     def __init__(self, sandbox: Sandbox, setup: Setup, timeout_s: float) -> None:
-        self._sandbox, self._setup = sandbox, setup
+        self._sandbox, self.setup = sandbox, setup
         self._timeout_s, self._prepared = timeout_s, False
         if setup.station:
             self._timeout_s += setup.problem.size_bytes * _SECONDS_PER_BYTE + setup.guess_us / 1e6 * _LAUNCHES
@@ -28,7 +28,7 @@ class Bench:
         """A failure here is no candidate's fault, and ends the task."""
         if not (self._prepared and self._sandbox.running):
             try:
-                self._sandbox.call(_START_S + self._timeout_s, on_device.prepare, self._setup)
+                self._sandbox.call(_START_S + self._timeout_s, on_device.prepare, self.setup)
             except Failure as failure:
                 raise TiletuneError(f"the device could not be prepared: {failure}") from None
             self._prepared = True
@@ -40,7 +40,7 @@ class Bench:
         **kwargs: Parameters.kwargs,
     ) -> Result:
         self.prepare()
-        return self._sandbox.call(self._timeout_s, function, self._setup, *args, **kwargs)
+        return self._sandbox.call(self._timeout_s, function, self.setup, *args, **kwargs)
 
     def vendor_rank(self, library: str | None, note: Callable[[str], object]) -> int | None:
         """Which of the library's kernels to race. If the library fails, that is noted and tuning goes on."""

@@ -56,6 +56,10 @@ class Equipment:
         )
         return Bench(self.sandbox, setup, self.settings.trial_timeout_s)
 
+    def stop(self) -> None:
+        self.compilers.stop()
+        self.sandbox.stop()
+
 
 class Programs:
     """Neither a source nor a plan depends on M, so one program serves a whole range."""

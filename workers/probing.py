@@ -31,7 +31,7 @@ class Prober:
         self.cover = Cover(lease.problem, lease.target, grid, self._table, timed=self.measures)
         self.trials = list(lease.earlier_trials)
         self.notes: dict[str, None] = {}  # in order, each once
-        self._open: tuple[int, bool, bool, Bench] | None = None
+        self._open: Bench | None = None
         for trial in self.trials:
             if trial.outcome != Outcome.PASSED:
                 self.cover.ban(trial.schedule)
@@ -99,7 +99,7 @@ class Prober:
     def close(self) -> None:
         self.programs.cancel()
         if self._open:
-            self._open[-1].release()
+            self._open.release()
 
     def _search(self, m: int, times_us: dict[Schedule, float], trials: int, until: float) -> None:
         """Adds to `times_us` until this M has had its trials. Past `until`, only while it has no time at all."""
@@ -161,11 +161,10 @@ class Prober:
     def _bench(self, m: int, first: Schedule, timed: bool = True, verified: bool = False) -> Bench:
         """The device holds the data of one M at a time. The estimate of the `first` schedule sizes its graphs."""
         if self._open:
-            held_m, can_time, can_verify, bench = self._open
-            if held_m == m and can_time >= timed and can_verify >= verified:
-                return bench
-            bench.release()
+            held = self._open.setup
+            if held.problem.m == m and held.timed >= timed and held.verified >= verified:
+                return self._open
+            self._open.release()
         problem, guess_us = self._lease.problem.resized(m=m), self.cover.estimate_us(first, m)
-        bench = self._equipment.bench(problem, self._lease.target, guess_us, timed, verified)
-        self._open = m, timed, verified, bench
-        return bench
+        self._open = self._equipment.bench(problem, self._lease.target, guess_us, timed, verified)
+        return self._open

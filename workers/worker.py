@@ -93,8 +93,7 @@ class Worker:
                 farewell = threading.Thread(target=self._hand_back, name="farewell", daemon=True)
                 farewell.start()
                 farewell.join(_FAREWELL_S)
-                self._equipment.compilers.stop()
-                self._equipment.sandbox.stop()
+                self._equipment.stop()
 
     def _hand_back(self) -> None:
         if reporter := self._reporter:

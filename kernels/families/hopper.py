@@ -113,12 +113,12 @@ def footprint(record: Intrinsic, problem: Problem, schedule: Schedule) -> tiling
 
 def source(record: Intrinsic, problem: Problem, schedule: Schedule) -> str:
     assert record.accumulator
-    x, y = _operand_maps(problem, schedule)
+    (x, y), registers = _operand_maps(problem, schedule), _registers(record, problem, schedule)
     x_k_major, y_k_major = [operand.k_major for operand in tiling.read_operands(problem, schedule)][_order(schedule)]
     constants = tiling.shared_constants(record, problem, schedule, footprint(record, problem, schedule)) | {
         "PINGPONG": schedule.pingpong,
-        "CONSUMER_REGISTERS": _registers(record, problem, schedule).consumer,
-        "PRODUCER_REGISTERS": _registers(record, problem, schedule).producer,
+        "CONSUMER_REGISTERS": registers.consumer,
+        "PRODUCER_REGISTERS": registers.producer,
         "STREAM_K": schedule.stream_k > 0,
         "CLUSTER_K": schedule.cluster // schedule.team,
         "CLUSTER_M": schedule.cluster_m,

@@ -11,9 +11,9 @@ from tiletune.kernels.problem import Problem
 from tiletune.kernels.schedule import Schedule
 from tiletune.kernels.targets import Target
 
-# Adding the slices takes up to 64 more registers, and larger slices cost more in L2 than they save.
+# Adding all of a warp's slices at once needs about as many registers again as the accumulators.
 _MAX_SPLIT_ACCUMULATORS = 64
-_SPLITS = (2, 3, 4, 6, 8, 12, 16, 24, 32)
+SPLITS = (2, 3, 4, 6, 8, 12, 16, 24, 32)
 _ACTIVATIONS = {None: 0, "relu": 1, "gelu": 2, "silu": 3, "gated_silu": 3}
 _SCALES = {None: 0, "tensor": 1, "row_column": 2}
 
@@ -95,7 +95,7 @@ def launch_variants(schedule: Schedule, problem: Problem, target: Target, split:
 def useful_splits(schedule: Schedule, problem: Problem, target: Target) -> list[int]:
     """Splitting pays only while SMs would idle, and a slice needs enough K tiles to be worth its partial sums."""
     most = min(2 * target.sm_count // tile_count(problem, schedule), cdiv(problem.k, schedule.tile_k) // 2)
-    return [splits for splits in _SPLITS if splits <= most]
+    return [splits for splits in SPLITS if splits <= most]
 
 
 def direct_store(problem: Problem) -> Literal["pair", "scalar"]:
